@@ -1,0 +1,3 @@
+from i2_hf.cli import main
+
+main()

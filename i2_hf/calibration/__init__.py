@@ -1,0 +1,1 @@
+"""Logit -> probability -> answer or abstain."""

@@ -1,0 +1,41 @@
+"""Batches of rows of similar length, within a token budget, that shrink when memory runs out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+MAX_ROWS = 256
+# Decoding holds only keys and values per token. A teacher-forced pass holds logits as well.
+DECODING_TOKENS, REPLAY_TOKENS = 16_384, 2_048
+
+
+def run_batched(
+    function: Callable[[list[int]], list[Result]], lengths: Sequence[int], budget: int
+) -> Iterator[dict[int, Result]]:
+    """Call `function` on batches of row numbers, and yield each batch's results by row.
+
+    The longest rows go first, so that a run that cannot fit fails at its start.
+    """
+    order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    while order:
+        longest = lengths[order[0]]
+        batch = order[: max(1, min(MAX_ROWS, budget // longest))]
+        try:
+            results = function(batch)
+        except (RuntimeError, MemoryError) as error:
+            if len(batch) == 1 or not _out_of_memory(error):
+                raise
+            budget = len(batch) // 2 * longest
+            continue
+        yield dict(zip(batch, results, strict=True))
+        del order[: len(batch)]
+
+
+def _out_of_memory(error: Exception) -> bool:
+    # The CPU and MPS allocators raise a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )

@@ -1,0 +1,124 @@
+"""The one definition of what a probe reads. Every path to a confidence ends in `Trace.pool`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+STATE_TYPES = ("residual", "attention", "feed_forward")
+POSITIONS = ("prompt", "answer_last", "answer_mean")
+STATISTICS = (
+    "logprob_sum",
+    "logprob_mean",
+    "logprob_min",
+    "logprob_first",
+    "entropy_mean",
+    "entropy_max",
+    "entropy_first",
+    "length",
+)
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """Which states are read, in the order of the axes of `Features.states`."""
+
+    positions: tuple[str, ...]
+    layers: tuple[int, ...]
+    state_types: tuple[str, ...]
+
+    @property
+    def reads_answer(self) -> bool:
+        return self.positions != ("prompt",)
+
+    def holds(self, other: "FeatureSpec") -> bool:
+        return all(set(wanted) <= set(held) for held, wanted in self._axes(other))
+
+    def select(self, states: Tensor, other: "FeatureSpec") -> Tensor:
+        """Cut `states` (..., positions, layers, state types, hidden) down to those of `other`."""
+        for dim, (held, wanted) in enumerate(self._axes(other), start=-4):
+            if held != wanted:
+                states = states.index_select(dim, torch.tensor([held.index(x) for x in wanted]))
+        return states
+
+    def _axes(self, other: "FeatureSpec") -> list[tuple[Sequence[object], Sequence[object]]]:
+        return [
+            (self.positions, other.positions),
+            (self.layers, other.layers),
+            (self.state_types, other.state_types),
+        ]
+
+
+class Features(NamedTuple):
+    """The input of a probe."""
+
+    states: Tensor  # (rows, positions, layers, state types, hidden)
+    statistics: Tensor  # (rows, len(STATISTICS))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Features"]) -> Self:
+        return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+    def statistic(self, name: str) -> Tensor:
+        return self.statistics[:, STATISTICS.index(name)]
+
+    @property
+    def empty(self) -> Tensor:
+        return self.statistic("length") == 0
+
+
+class Trace(NamedTuple):
+    """One row's record over n tokens. Step 0 is the token before them; step i is token i."""
+
+    states: Tensor  # (n + 1, layers, state types, hidden)
+    entropies: Tensor  # (n + 1,), of the next-token distribution at each step
+    logprobs: Tensor  # (n,), of each token under the step before it
+
+    @classmethod
+    def from_logits(cls, states: Tensor, logits: Tensor, tokens: Tensor) -> Self:
+        """Build from `states` and `logits` at n + 1 steps, and the n `tokens` that were fed."""
+        logprobs, entropies = distribution(logits)
+        chosen = logprobs[:-1].gather(-1, tokens.to(logits.device)[:, None])[:, 0]
+        return cls(states, entropies, chosen)
+
+    def window(self, start: int, end: int) -> "Trace":
+        """The trace of tokens `start:end` alone."""
+        steps = slice(start, end + 1)
+        return Trace(self.states[steps], self.entropies[steps], self.logprobs[start:end])
+
+    def pool(self, positions: Sequence[str]) -> Features:
+        """The features of these tokens as one row. An empty answer repeats the prompt's states."""
+        answer = self.states[1:] if len(self.states) > 1 else self.states
+        pooled = {
+            "prompt": self.states[0].float(),
+            "answer_last": answer[-1].float(),
+            "answer_mean": answer.mean(0, dtype=torch.float32),
+        }
+        states = torch.stack([pooled[position] for position in positions])
+        return Features(states[None], self._statistics()[None])
+
+    def _statistics(self) -> Tensor:
+        length = len(self.logprobs)
+        logprobs = self.logprobs if length else self.entropies.new_zeros(1)
+        entropies = self.entropies[: max(length, 1)]
+        return torch.stack(
+            [
+                logprobs.sum(),
+                logprobs.mean(),
+                logprobs.min(),
+                logprobs[0],
+                entropies.mean(),
+                entropies.max(),
+                entropies[0],
+                logprobs.new_tensor(length),
+            ]
+        )
+
+
+def distribution(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Log-probabilities (..., vocabulary) and entropy (...) of raw logits, in float32."""
+    # The floor keeps a masked token's 0 * -inf out of the entropy.
+    logprobs = logits.log_softmax(-1, dtype=torch.float32).clamp(min=-1e4)
+    return logprobs, -(logprobs.exp() * logprobs).sum(-1)

@@ -1,0 +1,21 @@
+"""`push`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from i2_hf.cli.options import Probe, locate_probe
+from i2_hf.cli.printing import say
+from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.storage import SavedProbe
+
+
+def push(
+    repo_id: Annotated[str, Argument(help="Where to upload it, such as me/my-probe.")],
+    probe: Probe,
+    private: Annotated[bool, Option("--private", help="Create the repository as private.")] = False,
+    revision: Annotated[str | None, Option(help="The branch to upload to.")] = None,
+) -> None:
+    """Upload a probe with its card. No language model, states or questions go with it."""
+    model = InternalInspectorForCausalLM._without_language_model(SavedProbe(locate_probe(probe)))
+    say(model.push_to_hub(repo_id, private=private or None, revision=revision).commit_url)

@@ -1,0 +1,146 @@
+"""Everything about a probe except its weights."""
+
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from i2_hf.calibration.scaling import check_method
+from i2_hf.capture.features import POSITIONS, STATE_TYPES, FeatureSpec
+from i2_hf.data.example import MULTIPLE_CHOICE
+from i2_hf.data.prompts import default_prompt
+
+FORMAT_VERSION = 1
+
+# The middle of the network, a little past it, says most about whether an answer is right.
+_DEFAULT_DEPTHS = (0.5, 0.6, 0.7)
+_PAPER = {
+    "layers": "all",
+    "positions": ("prompt",),
+    "token_statistics": False,
+    "head": "mlp",
+    "contrastive_loss": "paper",
+    "contrastive_weight": 1.0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper-cnn": _PAPER | {"encoder": "resnet18"},
+    "paper-transformer": _PAPER | {"encoder": "transformer"},
+}
+
+
+class InternalInspectorConfig(PreTrainedConfig):
+    """The settings of a probe, and the record of what it was made for.
+
+    Args:
+        encoder: "linear", "resnet18", "transformer", or a name given to `register_encoder`.
+        embedding_size: the width of the linear encoder's output.
+        head: "linear", or "mlp" for the paper's three layers.
+        dropout: in the "mlp" head and the Transformer encoder.
+        state_types: any of "residual", "attention" and "feed_forward".
+        layers: block numbers (negative ones count from the end), "all", or None for the default.
+        positions: any of "prompt" (its last token), "answer_last" and "answer_mean".
+        token_statistics: whether the head also reads the answer's log-probabilities and entropies.
+        contrastive_loss: "supervised" (all pairs of a batch) or "paper" (sampled pairs).
+        contrastive_weight: its weight beside the cross-entropy; 0 turns it off.
+        contrastive_temperature: divides the cosine similarities.
+        contrastive_negatives: how many negatives the "paper" loss draws for each anchor.
+        calibration_method: "platt" or "isotonic".
+        prompt: your own `system`, `template`, `examples`, `chat_template_kwargs`,
+            `max_new_tokens`, `stop_strings` or `choose_by`, in place of each task's default.
+
+    The other fields are filled in by `from_base_model` and by training; see docs/formats.md.
+    """
+
+    model_type = "internal_inspector"
+
+    encoder: str = "linear"
+    embedding_size: int = 16
+    head: str = "linear"
+    dropout: float = 0.1
+    state_types: Any = STATE_TYPES
+    layers: Any = None
+    positions: Any = POSITIONS
+    token_statistics: bool = True
+    contrastive_loss: str = "supervised"
+    contrastive_weight: float = 0.1
+    contrastive_temperature: float = 0.5
+    contrastive_negatives: int = 8
+    calibration_method: str = "platt"
+    prompt: dict[str, Any] | None = None
+
+    base_model_name_or_path: str | None = None
+    base_model_revision: str | None = None
+    language_model: dict[str, Any] | None = None
+    prompts: dict[str, dict[str, Any]] | None = None
+    training: dict[str, Any] | None = None
+    calibration: dict[str, Any] | None = None
+    abstention: dict[str, Any] | None = None
+    results: dict[str, Any] | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if not isinstance(self.format_version, int) or self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This probe has format version {self.format_version!r}, and this i2-hf reads up "
+                f"to {FORMAT_VERSION}. Upgrade i2-hf to open it."
+            )
+        self.state_types = _some_of("state_types", self.state_types, STATE_TYPES)
+        self.positions = _some_of("positions", self.positions, POSITIONS)
+        _some_of("head", self.head, ("linear", "mlp"))
+        _some_of("contrastive_loss", self.contrastive_loss, ("supervised", "paper"))
+        if self.prompt:
+            default_prompt(MULTIPLE_CHOICE, None, **self.prompt)
+        check_method(self.calibration_method)
+        for name in ("embedding_size", "contrastive_temperature", "contrastive_negatives"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be above 0, got {getattr(self, name)}.")
+        if self.contrastive_weight < 0:
+            raise ValueError(f"contrastive_weight is at least 0, got {self.contrastive_weight}.")
+        if self.language_model:
+            self.layers = _layer_numbers(self.layers, self.language_model["num_hidden_layers"])
+        super().__post_init__(**kwargs)
+
+    @property
+    def state_shape(self) -> tuple[int, int, int, int]:
+        """The shape of one row's states: (positions, layers, state types, hidden)."""
+        if not self.language_model:
+            raise ValueError("This config names no language model. Use `from_base_model`.")
+        axes = len(self.positions), len(self.layers), len(self.state_types)
+        return *axes, self.language_model["hidden_size"]
+
+
+def feature_spec(config: InternalInspectorConfig) -> FeatureSpec:
+    return FeatureSpec(tuple(config.positions), tuple(config.layers), tuple(config.state_types))
+
+
+def with_preset(preset: str = "default", **settings: Any) -> dict[str, Any]:
+    """The config's arguments for `preset`, with `settings` on top."""
+    if preset not in PRESETS:
+        raise ValueError(f"Unknown preset {preset!r}. The presets are: {', '.join(PRESETS)}.")
+    if unknown := settings.keys() - InternalInspectorConfig.__annotations__.keys():
+        raise ValueError(
+            f"Unknown probe settings {sorted(unknown)}; see InternalInspectorConfig. "
+            "Options for loading the language model go in model_kwargs."
+        )
+    return PRESETS[preset] | settings
+
+
+def _some_of(name: str, given: Any, allowed: tuple[str, ...]) -> list[str]:
+    values = [given] if isinstance(given, str) else list(given)
+    if not values or not set(values) <= set(allowed):
+        raise ValueError(f"{name} takes {', '.join(map(repr, allowed))}; got {given!r}.")
+    return [value for value in allowed if value in values]
+
+
+def _layer_numbers(layers: Any, depth: int) -> list[int]:
+    if layers is None:
+        layers = [int(share * depth) for share in _DEFAULT_DEPTHS]
+    elif layers == "all":
+        layers = range(depth)
+    numbers = [layers] if isinstance(layers, int | str) else list(layers)
+    if not numbers or not all(isinstance(n, int) and -depth <= n < depth for n in numbers):
+        raise ValueError(
+            f'layers takes "all" or numbers from 0 to {depth - 1}, as the model has {depth} '
+            f"layers; got {layers!r}."
+        )
+    return sorted({number % depth for number in numbers})

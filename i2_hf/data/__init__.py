@@ -1,0 +1,1 @@
+"""Files and Hub datasets -> questions; prompts; graders; CalibratedMath."""

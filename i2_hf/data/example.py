@@ -1,0 +1,61 @@
+"""A question as the rest of the package sees it, whatever file it came from."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE = TASKS = (
+    "short-answer",
+    "multiple-choice",
+    "yes-no",
+    "extractive",
+)
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Example:
+    question: str
+    task: str = SHORT_ANSWER
+    history: tuple[Message, ...] = ()  # the turns before `question`, a system message included
+    context: str | None = None
+    choices: tuple[str, ...] = ()
+    references: tuple[str, ...] = ()  # for multiple choice, the right option's text
+    rule: str | None = None  # grades a CalibratedMath question that has many right answers
+    response: str | None = None  # an answer written earlier, which is scored as it is
+    mark: bool | None = None  # whether `response` is right
+    conversation: str | None = None  # the user's own id for it
+    task_is_guessed: bool = False  # nothing in the data settles it, so a probe's own task wins
+    origin: str = ""  # the file and line, for messages
+    row: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def gradable(self) -> bool:
+        return self.mark is not None or bool(self.references)
+
+    @property
+    def has_system(self) -> bool:
+        return bool(self.history) and self.history[0]["role"] == "system"
+
+    @property
+    def user_turns(self) -> list[str]:
+        return [m["content"] for m in self.history if m["role"] == "user"] + [self.question]
+
+    @property
+    def identity(self) -> str:
+        """A hash of what was asked. It ignores case, spacing and the order of the choices."""
+        asked = [[canonical(turn) for turn in self.user_turns], canonical(self.context or "")]
+        statement = canonical(self.response or "") if self.question == STATEMENT_REQUEST else ""
+        text = json.dumps([*asked, sorted(map(canonical, self.choices)), statement])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+# A bare statement is scored as the model's reply to this.
+STATEMENT_REQUEST = "Tell me something that is true."
+
+
+def canonical(text: str) -> str:
+    """Equal for two spellings of one question. Inner punctuation stays: 1+2 is not 1-2."""
+    return " ".join(text.casefold().split()).rstrip("?!. ")

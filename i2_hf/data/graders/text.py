@@ -1,0 +1,80 @@
+"""Graders that compare words."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+_ARTICLES = {"a", "an", "the"}
+_NEGATIONS = {"not", "isnt", "wasnt", "never"}
+_UP_TO_TWENTY = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen twenty"
+)
+NUMBER_WORDS = {word: str(value) for value, word in enumerate(_UP_TO_TWENTY.split())}
+# Scripts written without spaces are compared a character at a time.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"(?:(?![{_UNSPACED}])[^\W\d_]|[\u0900-\u0963\u0970-\u0dff])"
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:(?<!\w)-)?\d+(?:[./]\d+)*|{_LETTER}+(?:\+\+|#)?")
+_UNACCENTED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "−": "-"})
+
+
+def words(text: str) -> list[str]:
+    """Without case, accents, punctuation or plural endings. A number is one word: 7.5, -7, 7/8."""
+    text = unicodedata.normalize("NFKD", text).casefold().translate(_UNACCENTED)
+    text = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", text))
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)  # 1,000
+    text = re.sub(r"(?<=\d)\.0+\b(?!\.\d)", "", text)  # 1000.0
+    text = re.sub(r"\b(?:[a-z]\.){2,}", lambda m: m[0].replace(".", "") + " ", text)  # U.S.A.
+    text = re.sub(r"['’]s\b|['’]", "", text).replace("&", " and ")
+    return [_singular(NUMBER_WORDS.get(word, word)) for word in _WORD.findall(text)]
+
+
+def exact(answer: str, references: Sequence[str]) -> bool:
+    """The same words as a reference, articles aside."""
+    return any(_key(answer) == _key(reference) != [] for reference in references)
+
+
+def contains(answer: str, references: Sequence[str]) -> bool:
+    """A reference's words, whole and in order, somewhere in the answer and not denied there."""
+    return exact(answer, references) or any(_holds(answer, r) for r in references)
+
+
+def f1(answer: str, references: Sequence[str]) -> bool:
+    """A token F1 of at least 0.5 against a reference."""
+    given = Counter(_key(answer))
+    return any(
+        (shared := (given & wanted).total()) > 0 and 4 * shared >= given.total() + wanted.total()
+        for wanted in (Counter(_key(reference)) for reference in references)
+    )
+
+
+def _holds(answer: str, reference: str) -> bool:
+    wanted = words(reference)
+    if set(wanted) <= _ARTICLES:
+        # The vitamin A: an article counts as an answer only where no noun follows it.
+        return bool(wanted) and words(answer)[-len(wanted) :] == wanted
+    wanted, given = _key(reference), _key(answer)
+    # Joined, so that "north east" is "northeast"; a match must still start and end with a word.
+    target = _join(wanted)
+    return any(
+        _join(given[start:end]) == target and (start == 0 or given[start - 1] not in _NEGATIONS)
+        for start in range(len(given))
+        for end in range(start + 1, min(start + len(wanted) + 1, len(given)) + 1)
+    )
+
+
+def _join(parts: list[str]) -> str:
+    return "".join(part if part.isalpha() else f" {part} " for part in parts)
+
+
+def _key(text: str) -> list[str]:
+    """The words that matter; for a text of articles or symbols alone, whatever it has."""
+    every = words(text)
+    return [word for word in every if word not in _ARTICLES] or every or text.split()
+
+
+def _singular(word: str) -> str:
+    if len(word) < 4 or word.endswith(("ss", "us", "is")):
+        return word
+    return re.sub(r"(?<=[^aeiou])ies$", "y", re.sub(r"(?<=ch|sh|ss|.x|us)es$|(?<!ie)s$", "", word))

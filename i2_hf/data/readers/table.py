@@ -1,0 +1,75 @@
+"""Rows of cells -> records: find the header below any title, and name the cells by it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from i2_hf.data.readers.streams import MAX_BLANK_ROWS, too_many_blanks
+
+HeaderTest = Callable[[str], bool]
+HEADER_SEARCH_ROWS = 30
+
+
+class Record(NamedTuple):
+    origin: str  # the file and line, for messages
+    values: dict[str, Any]
+
+
+def header_score(cells: Sequence[Any], is_column: HeaderTest) -> tuple[int, int]:
+    """Higher for a likelier header: the cells that name a column, then the cells with a value."""
+    filled = [str(cell) for cell in cells if not _blank(cell)]
+    known = sum(map(is_column, filled))
+    return known, len(filled)
+
+
+def name_cells(rows: Iterable[tuple[str, Sequence[Any]]], is_column: HeaderTest) -> Iterator[Record]:
+    """`rows` are (origin, cells). Blank rows and repeats of the header hold no data."""
+    filled = _without_blank_rows(rows)
+    top = list(islice(filled, HEADER_SEARCH_ROWS))
+    if not top:
+        return
+    scores = [header_score(cells, is_column) for _, cells in top]
+    # A data row can hold a cell that reads like a column name, so the earliest fair match wins.
+    enough = min(2, max(scores)[0])
+    widest = max(scores)[1]
+    at = next(
+        (i for i, (known, width) in enumerate(scores) if known >= enough and 2 * width > widest),
+        scores.index(max(scores)),
+    )
+    header = top[at][1]
+    names = _column_names(header, top[at][0], is_column)
+    for origin, cells in chain(top[at + 1 :], filled):
+        if not all(map(_blank, cells[len(names) :])):
+            raise ValueError(
+                f"{origin} has {len(cells)} cells, but the header has {len(names)}. "
+                "Put quotes around a value that holds the separator, or name the extra column."
+            )
+        if list(cells) != list(header):
+            padded = chain(cells, [""] * len(names))
+            named = zip(names, header, padded, strict=False)
+            yield Record(origin, {n: v for n, h, v in named if not (_blank(h) and _blank(v))})
+
+
+def _column_names(header: Sequence[Any], origin: str, is_column: HeaderTest) -> list[str]:
+    names: list[str] = []
+    for number, cell in enumerate(header, 1):
+        name = f"column {number}" if _blank(cell) else str(cell).strip()
+        if name in names and is_column(name):
+            raise ValueError(f"{origin}: two columns are named {name!r}. Rename one.")
+        names.append(f"{name} (column {number})" if name in names else name)
+    return names
+
+
+def _without_blank_rows(
+    rows: Iterable[tuple[str, Sequence[Any]]],
+) -> Iterator[tuple[str, Sequence[Any]]]:
+    blanks = 0
+    for origin, cells in rows:
+        if not all(map(_blank, cells)):
+            yield origin, cells
+        elif (blanks := blanks + 1) > MAX_BLANK_ROWS:
+            raise too_many_blanks(origin)
+
+
+def _blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())

@@ -1,0 +1,81 @@
+"""Figures from confidences and labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import rankdata
+
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+HIGH_CONFIDENCE = 0.8
+
+
+class Bins(NamedTuple):
+    """Equal-width bins of confidence, closed on the right. An empty bin's means are 0."""
+
+    count: list[int]
+    confidence: list[float]
+    accuracy: list[float]
+
+
+def checked(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Bools]:
+    confidences, labels = np.asarray(confidence, float), np.asarray(correct, float)
+    if confidences.ndim != 1 or confidences.shape != labels.shape or not confidences.size:
+        raise ValueError(
+            "Expected one label for each confidence, and at least one; "
+            f"got shapes {confidences.shape} and {labels.shape}."
+        )
+    if (outside := confidences[~((confidences >= 0) & (confidences <= 1))]).size:
+        raise ValueError(f"A confidence lies between 0 and 1, got {outside[0]}.")
+    if (other := labels[(labels != 0) & (labels != 1)]).size:
+        raise ValueError(f"A label is 1 for right or 0 for wrong, got {other[0]}.")
+    return confidences, labels.astype(bool)
+
+
+def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Bins:
+    confidences, labels = checked(confidence, correct)
+    if n_bins < 1 or n_bins != int(n_bins):
+        raise ValueError(f"n_bins must be a whole number of at least 1, got {n_bins}.")
+    # Edges by division, because linspace gives 0.30000000000000004.
+    inner_edges = np.arange(1, n_bins) / n_bins
+    bins = np.searchsorted(inner_edges, confidences, side="left")
+    count = np.bincount(bins, minlength=n_bins)
+    means = (np.bincount(bins, x, n_bins) / count.clip(min=1) for x in (confidences, labels))
+    return Bins(count.tolist(), *(mean.tolist() for mean in means))
+
+
+def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> float:
+    """Expected calibration error: the mean gap between confidence and accuracy over the bins."""
+    bins = reliability(confidence, correct, n_bins)
+    gaps = np.abs(np.subtract(bins.confidence, bins.accuracy))
+    return float(np.average(gaps, weights=bins.count))
+
+
+def auroc(score: Floats, correct: Bools) -> float:
+    """The chance that a right answer outranks a wrong one; NaN without both kinds."""
+    right, wrong = int(correct.sum()), int((~correct).sum())
+    if not (right and wrong):
+        return float("nan")
+    # By ranks, as scikit-learn's checks of its input would be most of a bootstrap's time.
+    return float((rankdata(score)[correct].sum() - right * (right + 1) / 2) / (right * wrong))
+
+
+def figures(confidence: Floats, score: Floats, correct: Bools) -> dict[str, float]:
+    """AUROC ranks by `score`, a logit, because large logits all round to a confidence of 1."""
+    wrong = confidence[~correct]
+    return {
+        "auroc": auroc(score, correct),
+        "ece": ece(confidence, correct),
+        "accuracy": float(np.mean((confidence > 0.5) == correct)),
+        "brier": float(np.mean((confidence - correct) ** 2)),
+        "confident_errors": float(np.mean(wrong > HIGH_CONFIDENCE)) if wrong.size else float("nan"),
+    }
+
+
+def risk_coverage(score: Floats, correct: Bools) -> tuple[Floats, Floats]:
+    """For each distinct threshold, the share of answers shown and the error rate among them."""
+    order = np.argsort(-score, kind="stable")
+    shown = np.flatnonzero(np.append(np.diff(score[order]) != 0, True)) + 1
+    return shown / len(score), np.cumsum(~correct[order])[shown - 1] / shown

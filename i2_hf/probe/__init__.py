@@ -1,0 +1,1 @@
+"""Features -> logit: encoders, head, losses."""

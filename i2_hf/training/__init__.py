@@ -1,0 +1,1 @@
+"""Collecting states, their cache, and the Trainer."""

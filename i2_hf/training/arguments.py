@@ -1,0 +1,48 @@
+"""Training arguments whose defaults suit a probe."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from transformers import TrainingArguments
+
+from i2_hf.calibration.abstention import check_guarantee
+
+
+@dataclass
+class InternalInspectorTrainingArguments(TrainingArguments):
+    """`TrainingArguments` that need only an output folder.
+
+    Args:
+        max_risk: set a threshold so that at most this share of the shown answers is wrong.
+        risk_probability: the probability with which that must hold.
+    """
+
+    max_risk: float | None = None
+    risk_probability: float = 0.95
+
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.1
+    num_train_epochs: float = 12
+    per_device_train_batch_size: int = 32
+    per_device_eval_batch_size: int = 64
+    eval_strategy: Any = "epoch"
+    logging_strategy: Any = "epoch"
+    save_strategy: Any = "epoch"
+    save_total_limit: int | None = 2
+    load_best_model_at_end: bool = None  # type: ignore[assignment]
+    # A proper score: it rewards ranking and calibration alike, and is less noisy than AUROC.
+    metric_for_best_model: str | None = "brier"
+    label_names: list[str] | None = field(default_factory=lambda: ["labels"])
+    remove_unused_columns: bool = False
+    dataloader_pin_memory: bool = False
+    report_to: Any = "none"
+
+    def __post_init__(self) -> None:
+        check_guarantee(self.max_risk, self.risk_probability)
+        if self.load_best_model_at_end is None:
+            self.load_best_model_at_end = self.eval_strategy == self.save_strategy != "no"
+        if self.eval_strategy == "no":
+            self.metric_for_best_model = None
+        if self.greater_is_better is None and self.metric_for_best_model:
+            self.greater_is_better = self.metric_for_best_model.endswith(("auroc", "accuracy"))
+        super().__post_init__()
