@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from i2_hf.capture.identity import describe, digest
-from i2_hf.capture.requests import Request
+from i2_hf.capture.requests import Choose, Request
 from i2_hf.data.example import Example
 from i2_hf.data.graders import Grader, GraderFunction
 from i2_hf.data.loading import FOR_TRAINING, Data, load_data
@@ -120,7 +120,8 @@ class Collector:
         for example, request, group, result in zip(examples, requests, groups, results, strict=True):
             completion, stored = result
             text = self.asker.text(example, request, completion)
-            rows.append(Answered(example, text, completion, self.grade(example, text), stored, group))
+            correct = self.grade(example, text, chosen=isinstance(request, Choose))
+            rows.append(Answered(example, text, completion, correct, stored, group))
         return rows
 
 

@@ -34,13 +34,15 @@ class Grader:
         self.name = grader if isinstance(grader, str) else "custom"
         self._function = None if grader == "auto" else _resolve(grader)
 
-    def __call__(self, example: Example, answer: str) -> bool | None:
-        """None where the example has neither a mark nor a reference."""
+    def __call__(self, example: Example, answer: str, chosen: bool = False) -> bool | None:
+        """None without a mark or a reference. A `chosen` answer is an option's text, never a letter."""
         if example.mark is not None or not example.references:
             return example.mark
         answer = answer.rpartition(THINKING_CLOSES)[2].partition(THINKING_OPENS)[0].strip()
         if not answer:
             return False
+        if chosen and self._function in (None, choice):
+            return answer in example.references
         if example.rule and self._function in (None, numeric):
             return follows_rule(answer, example.rule, example.question)
         function = self._function or _fitting(example)

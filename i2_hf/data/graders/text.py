@@ -37,7 +37,9 @@ def exact(answer: str, references: Sequence[str]) -> bool:
 
 def contains(answer: str, references: Sequence[str]) -> bool:
     """A reference's words, whole and in order, somewhere in the answer and not denied there."""
-    return exact(answer, references) or any(_holds(answer, r) for r in references)
+    return exact(answer, references) or any(
+        _holds(answer, reference) or _holds_items(answer, reference) for reference in references
+    )
 
 
 def f1(answer: str, references: Sequence[str]) -> bool:
@@ -62,6 +64,12 @@ def _holds(answer: str, reference: str) -> bool:
         for start in range(len(given))
         for end in range(start + 1, min(start + len(wanted) + 1, len(given)) + 1)
     )
+
+
+def _holds_items(answer: str, reference: str) -> bool:
+    """A list of common nouns may come in any order. Names may not: Paris, Texas."""
+    items = [item for item in re.split(r",\s|\band\b", reference) if item.strip()]
+    return len(items) > 1 and reference.islower() and all(_holds(answer, item) for item in items)
 
 
 def _join(parts: list[str]) -> str:

@@ -1,0 +1,68 @@
+import evaluate
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+from i2_hf import metric_path
+from i2_hf.metrics.scores import ece, figures, risk_coverage
+from i2_hf.metrics.summary import Outcomes, summarize
+
+graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
+
+
+@pytest.fixture(scope="module")
+def module():
+    return evaluate.load(metric_path("ece"))
+
+
+@pytest.mark.parametrize(
+    ("confidences", "labels", "expected"),
+    [([0.92, 1.0], [1, 0], 0.46), ([0.25, 0.3, 0.35], [1, 0, 0], 0.26667), ([0.0, 0.1], [True, False], 0.45)],
+)
+def test_ece_bins_are_closed_on_the_right(module, confidences, labels, expected):
+    found = module.compute(predictions=confidences, references=labels, n_bins=10)
+    assert found == {"ece": pytest.approx(expected, abs=1e-5)}
+
+
+@pytest.mark.parametrize(
+    ("confidences", "labels"), [([1.2], [1]), ([float("nan")], [1]), ([0.5], [2]), ([0.5], [1, 0]), ([], [])]
+)
+def test_bad_input_is_refused(confidences, labels):
+    with pytest.raises(ValueError, match="got"):
+        ece(confidences, labels)
+
+
+@given(graded)
+def test_finer_bins_never_lower_the_ece(rows):
+    confidences, labels = map(np.array, zip(*rows, strict=True))
+    assert ece(confidences, labels, 1) == pytest.approx(abs(confidences.mean() - labels.mean()))
+    assert ece(confidences, labels, 1) - 1e-9 <= ece(confidences, labels, 10) <= 1
+
+
+@given(graded)
+def test_auroc_and_brier_agree_with_scikit_learn(rows):
+    confidences, labels = map(np.array, zip(*rows, (0.5, True), (0.5, False), strict=True))
+    found = figures(confidences, confidences, labels)
+    assert found["auroc"] == pytest.approx(roc_auc_score(labels, confidences))
+    assert found["brier"] == pytest.approx(brier_score_loss(labels, confidences))
+
+
+def test_a_saturated_sigmoid_does_not_tie_the_ranking():
+    logits, labels = np.array([20.0, 21, 22, 23]), np.array([False, False, True, True])
+    confidence = expit(logits).astype(np.float32).astype(float)
+    assert summarize(Outcomes(labels, confidence, logits, confidence, -logits), 10)["auroc"] == 1
+
+
+def test_tied_scores_are_shown_together():
+    coverage, risk = risk_coverage(np.array([0.9, 0.5, 0.5, 0.1]), np.array([True, True, False, False]))
+    assert coverage.tolist() == [0.25, 0.75, 1]
+    assert risk.tolist() == pytest.approx([0, 1 / 3, 0.5])
+
+
+def test_figures_that_need_both_classes_are_none_without_them():
+    values = np.array([0.2, 0.9])
+    summary = summarize(Outcomes(np.ones(2, bool), values, values, values, values), 10)
+    assert (summary["auroc"], summary["intervals"]["auroc"], summary["accuracy"]) == (None, None, 0.5)
