@@ -107,7 +107,7 @@ def prompted_tokenizer(tokenizer: Any, config: InternalInspectorConfig) -> Any:
 def trained_generation_config(prompt: Prompt, reader: StateReader, tokenizer: Any) -> Any:
     """Plain greedy decoding, with which the training answers were written."""
     own = explicit_settings(reader.model.generation_config)
-    settings = {name: own[name] for name in ("bos_token_id", "pad_token_id") if name in own}
+    settings: dict[str, Any] = {name: own[name] for name in ("bos_token_id", "pad_token_id") if name in own}
     settings |= {name: value for name, value in _NEUTRAL.items() if name in own}
     return GenerationConfig(
         do_sample=False,

@@ -137,7 +137,7 @@ def _layer_numbers(layers: Any, depth: int) -> list[int]:
         layers = [int(share * depth) for share in _DEFAULT_DEPTHS]
     elif layers == "all":
         layers = range(depth)
-    numbers = [layers] if isinstance(layers, int | str) else list(layers)
+    numbers: list[Any] = [layers] if isinstance(layers, int | str) else list(layers)
     if not numbers or not all(isinstance(n, int) and -depth <= n < depth for n in numbers):
         raise ValueError(
             f'layers takes "all" or numbers from 0 to {depth - 1}, as the model has {depth} '

@@ -211,7 +211,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         if isinstance(arguments.get("streamer"), ConfidenceStreamer):
             generation = stream(arguments, self.tokenizer, self._generate, self._confidences)
         elif arguments.get("return_dict_in_generate") is False:
-            return self.language_model.generate(**arguments)
+            return self._reader.generate(**arguments)
         else:
             generation = self._generate(arguments)
 

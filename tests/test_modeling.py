@@ -49,8 +49,9 @@ def test_the_pipeline_prompts_a_plain_chat_as_in_training(probe_folder, trained,
 def test_a_bare_string_in_the_pipeline_gets_a_confidence_and_one_warning(probe_folder):
     pipe = pipeline("text-generation", model=str(probe_folder))
     with pytest.warns(UserWarning) as caught:
-        records = pipe(["Once", "Once upon"], batch_size=2, num_return_sequences=2, do_sample=True) + [
-            pipe("So")
+        records = [
+            *pipe(["Once", "Once upon"], batch_size=2, num_return_sequences=2, do_sample=True),
+            pipe("So"),
         ]
     assert [[type(record["confidence"]) for record in own] for own in records] == [[float] * 2] * 2 + [
         [float]

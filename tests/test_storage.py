@@ -55,7 +55,7 @@ def test_a_probe_without_tokenizer_files_uses_its_base_models(copied, trained):
 
 
 def test_another_shape_is_an_error_and_other_weights_a_warning(probe_folder):
-    with pytest.raises(ValueError, match="3 layers of width 32.*2 layers of width 32"):
+    with pytest.raises(ValueError, match=r"3 layers of width 32.*2 layers of width 32"):
         load(probe_folder, base_model=tiny.language_model(num_hidden_layers=2))
     with pytest.warns(UserWarning, match="weights differ"):
         load(probe_folder, base_model=tiny.speaking_model(seed=1))

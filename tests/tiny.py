@@ -86,13 +86,12 @@ def question(number):
 
 @cache
 def questions(count=240, start=0):
-    """Rows whose reference is the model's own answer when that ends early in the alphabet."""
+    """Rows whose reference is the model's own answer when that starts early in the alphabet."""
     asked = [question(number) for number in range(start, start + count)]
     with pytest.warns(UserWarning, match="untrained"):
         answers = [answer.text for answer in inspector(text=True).answer(asked, max_new_tokens=6)]
-    middle = sorted(answer[-1:] for answer in answers)[count // 2]
     return [
-        {"question": text, "answer": answer if answer and answer[-1] < middle else "other", "topic": n % 3}
+        {"question": text, "answer": answer if "" < answer < "e" else "other", "topic": n % 3}
         for n, (text, answer) in enumerate(zip(asked, answers, strict=True))
     ]
 

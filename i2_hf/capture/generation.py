@@ -101,9 +101,9 @@ def generate_and_trace(
     if _step_by_step(settings) and not reader.compiled:
         criteria = StoppingCriteriaList([*(arguments.get("stopping_criteria") or ()), follower])
         with follower.following():
-            output = reader.language_model.generate(**arguments | {"stopping_criteria": criteria})
+            output = reader.generate(**arguments | {"stopping_criteria": criteria})
     else:
-        output = reader.language_model.generate(**arguments)
+        output = reader.generate(**arguments)
 
     sequences = output.sequences
     mask = mask.repeat_interleave(len(sequences) // len(mask), dim=0).cpu()

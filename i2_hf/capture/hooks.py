@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 # PyTorch numbers its hooks from a shared counter that has no lock of its own.
@@ -30,6 +31,24 @@ def watch(modules: Sequence[nn.Module], on_output: Callable[[int, Any], None]) -
     finally:
         for handle in handles:
             handle.remove()
+
+
+@contextmanager
+def contiguous_input(module: nn.Module | None) -> Iterator[None]:
+    """Hand `module` a contiguous input.
+
+    An output head gets a slice of the last positions. Once its weight is frozen, PyTorch multiplies
+    such a slice row by row, and in bfloat16 copies the whole weight for each row.
+    """
+
+    def hook(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        # `contiguous()` would leave a single row's strides as they are.
+        return tuple(x.clone(memory_format=torch.contiguous_format) for x in inputs)
+
+    with _REGISTRATION:
+        handle = module.register_forward_pre_hook(hook) if module else nullcontext()
+    with handle:
+        yield
 
 
 def first_tensor(output: Any) -> Tensor | None:

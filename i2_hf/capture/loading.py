@@ -72,7 +72,7 @@ def has_tokenizer(name: str, **options: Any) -> bool:
 def _find_file(name: str, file: str, options: dict[str, Any]) -> str | None:
     wanted = {k: options[k] for k in (*ACCESS_OPTIONS, "revision", "subfolder") if k in options}
     try:
-        return cached_file(name, file, **wanted)
+        return str(cached_file(name, file, **wanted))
     except OSError:
         return None
 

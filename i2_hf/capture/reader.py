@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from i2_hf.capture.features import FeatureSpec, Trace
-from i2_hf.capture.hooks import first_tensor, watch
+from i2_hf.capture.hooks import contiguous_input, first_tensor, watch
 from i2_hf.capture.layers import Tap, find_taps, input_device, unwrap
 
 
@@ -40,7 +40,7 @@ class Recording:
         outputs = [self.outputs.pop(index) for index in range(len(self.taps))]
         device = outputs[0].device
         states = [x.reshape(rows, -1, x.shape[-1])[:, -self.steps :].to(device) for x in outputs]
-        return torch.stack(states, dim=2).unflatten(2, (len(self.spec.layers), -1))
+        return torch.unflatten(torch.stack(states, dim=2), 2, (len(self.spec.layers), -1))
 
 
 class StateReader:
@@ -78,6 +78,14 @@ class StateReader:
         """Compiled code skips hooks that were added after it was compiled, so step around it."""
         return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
+    def fast_head(self) -> AbstractContextManager[Any]:
+        # A hook that comes and goes would make a compiled model compile again.
+        return contiguous_input(None if self.compiled else self.model.get_output_embeddings())
+
+    def generate(self, **arguments: Any) -> Any:
+        with self.fast_head():
+            return self.language_model.generate(**arguments)
+
     @contextmanager
     def record(self, steps: int) -> Iterator[Recording]:
         recording = Recording(self.taps, self.spec, steps)
@@ -96,7 +104,7 @@ class StateReader:
             kwargs.setdefault("logits_to_keep", steps)
         if "position_ids" in self._arguments and kwargs.get("position_ids") is None:
             kwargs["position_ids"] = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        with self.eager(), self.record(steps) as recording:
+        with self.eager(), self.fast_head(), self.record(steps) as recording:
             output = self.language_model(input_ids=ids, attention_mask=mask, **kwargs)
         return recording.take(len(ids)), output
 

@@ -31,6 +31,7 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
+        warnings.filterwarnings("default", category=UserWarning)
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="i2-hf")

@@ -179,7 +179,9 @@ def check_output(path: Path, overwrite: bool, *, folder: bool) -> None:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each parameter that is one of the dataclasses above."""
     declared = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

@@ -99,7 +99,7 @@ def default_prompt(task: str, chat_template: str | None, **settings: Any) -> Pro
     by_likelihood = task == MULTIPLE_CHOICE and choose_by == "likelihood"
     options = settings.get("chat_template_kwargs", {})
     thinks = "think>" in (chat_template or "") and options.get("enable_thinking") is not False
-    defaults = {
+    defaults: dict[str, Any] = {
         "system": _INSTRUCTIONS[SHORT_ANSWER if by_likelihood else task],
         "max_new_tokens": _MAX_NEW_TOKENS[task] + _THINKING_TOKENS * thinks,
         "stop_strings": ["\n"] if chat_template == PLAIN_TEMPLATE else [],

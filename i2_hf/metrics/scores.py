@@ -15,7 +15,7 @@ HIGH_CONFIDENCE = 0.8
 class Bins(NamedTuple):
     """Equal-width bins of confidence, closed on the right. An empty bin's means are 0."""
 
-    count: list[int]
+    rows: list[int]
     confidence: list[float]
     accuracy: list[float]
 
@@ -50,7 +50,7 @@ def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> float:
     """Expected calibration error: the mean gap between confidence and accuracy over the bins."""
     bins = reliability(confidence, correct, n_bins)
     gaps = np.abs(np.subtract(bins.confidence, bins.accuracy))
-    return float(np.average(gaps, weights=bins.count))
+    return float(np.average(gaps, weights=bins.rows))
 
 
 def auroc(score: Floats, correct: Bools) -> float:

@@ -67,7 +67,7 @@ def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> dict[str, Any]:
 def summarize_groups(outcomes: Outcomes, values: Sequence[str]) -> dict[str, dict[str, Any]]:
     """A summary for each value, the commonest first. Past the first hundred they are pooled."""
     common = [value for value, _ in Counter(values).most_common(_MOST_GROUPS)]
-    rows = defaultdict(list, {value: [] for value in common})
+    rows: dict[str, list[int]] = defaultdict(list, {value: [] for value in common})
     for row, value in enumerate(values):
         rows[value if value in common else "(all others)"].append(row)
     return {value: summarize(outcomes[own], RESAMPLES // 5) for value, own in rows.items()}

@@ -59,4 +59,4 @@ def looks_unfamiliar(levels: list[int]) -> bool:
     unusual = sum(level > 0 for level in levels)
     if not unusual:
         return False
-    return min(levels) == 2 or bdtrc(unusual - 1, len(levels), _TOLERATED_SHARE) < _SIGNIFICANCE
+    return min(levels) == 2 or float(bdtrc(unusual - 1, len(levels), _TOLERATED_SHARE)) < _SIGNIFICANCE

@@ -43,7 +43,7 @@ def draw_reliability(series: Mapping[str, Bins]) -> Plot:
     curve, histogram = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     curve.plot([0, 1], [0, 1], label="Calibrated", **_GUIDE)
     for number, (name, bins) in enumerate(series.items()):
-        count, colour = np.array(bins.count), _COLOURS[name]
+        count, colour = np.array(bins.rows), _COLOURS[name]
         x, y = (np.array(values)[count > 0] for values in (bins.confidence, bins.accuracy))
         curve.plot(x, y, color=colour, label=name, linewidth=1.5)
         # A dot's area follows its bin's size, so that a bin of two rows does not catch the eye.

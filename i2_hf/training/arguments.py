@@ -32,6 +32,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     load_best_model_at_end: bool = None  # type: ignore[assignment]
     # A proper score: it rewards ranking and calibration alike, and is less noisy than AUROC.
     metric_for_best_model: str | None = "brier"
+    greater_is_better: bool | None = None
     label_names: list[str] | None = field(default_factory=lambda: ["labels"])
     remove_unused_columns: bool = False
     dataloader_pin_memory: bool = False

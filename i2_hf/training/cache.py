@@ -71,7 +71,8 @@ class StateCache:
 
     def find_answers(self, requests: Sequence[Write | Choose]) -> list[Completion | None]:
         keys = [(_answer_key(r, stopped=True), _answer_key(r, stopped=False)) for r in requests]
-        wanted, found = {key for pair in keys for key in pair}, {}
+        wanted = {key for pair in keys for key in pair}
+        found: dict[str, Completion] = {}
         for shard in sorted(self.folder.glob("answers/*.json")):
             with _skipping_if_damaged(shard):
                 answers = json.loads(shard.read_bytes())["answers"]
@@ -84,7 +85,7 @@ class StateCache:
         ]
 
     def find_states(self, keys: Collection[str], wanted: FeatureSpec) -> dict[str, StoredRow]:
-        found = {}
+        found: dict[str, StoredRow] = {}
         for shard in sorted(self.folder.glob("states/*.safetensors")):
             with _skipping_if_damaged(shard), safe_open(shard, "pt") as file:
                 header = json.loads(file.metadata()["i2_hf"])

@@ -133,9 +133,7 @@ class InternalInspectorTrainer(Trainer):
             self._loss_parts.clear()
         super().log(logs, start_time)
 
-    def push_to_hub(  # type: ignore[override]
-        self, commit_message: str | None = None, blocking: bool = True, **kwargs: Any
-    ) -> Any:
+    def push_to_hub(self, commit_message: str | None = None, blocking: bool = True, **kwargs: Any) -> Any:
         """Save, then upload the probe, config, tokenizer and card, and nothing else of the folder."""
         args = self.args
         self.save_model(_internal_call=True)

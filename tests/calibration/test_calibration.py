@@ -53,7 +53,10 @@ def test_scaling_recovers_the_true_probability(method):
     assert apply_scaling(scaling, 30 * points + 100) == pytest.approx(expit(2 * points - 1), abs=0.04)
 
 
-@given(st.lists(st.tuples(st.integers(-50, 50), st.booleans()), min_size=1), st.sampled_from(["platt", "isotonic"]))
+@given(
+    st.lists(st.tuples(st.integers(-50, 50), st.booleans()), min_size=1),
+    st.sampled_from(["platt", "isotonic"]),
+)
 def test_any_fit_is_a_rising_probability_that_json_can_hold(rows, method):
     score, correct = map(np.array, zip(*rows, strict=True))
     scaling = json.loads(json.dumps(fit_scaling(score.astype(float), correct, method), allow_nan=False))

@@ -16,7 +16,17 @@ def read(path):
 
 def test_fit_prints_results_and_leaves_its_labels(cli, base_folder, jsonl, tmp_path):
     sources = [jsonl(tiny.questions(), "a.jsonl"), jsonl(tiny.questions(400, start=3000), "b.jsonl")]
-    command = ["fit", "--model", base_folder, "--data", sources[0], "--data", sources[1], "--max-new-tokens", 6]
+    command = [
+        "fit",
+        "--model",
+        base_folder,
+        "--data",
+        sources[0],
+        "--data",
+        sources[1],
+        "--max-new-tokens",
+        6,
+    ]
     result = cli(*command, "--max-risk", 0.4, "--out", tmp_path / "probe")
     assert all(words in result.out for words in ("AUROC", "LM's own probability", "at most 40%"))
     assert "cut off" in result.err
@@ -27,20 +37,44 @@ def test_fit_prints_results_and_leaves_its_labels(cli, base_folder, jsonl, tmp_p
 
     assert "--overwrite" in cli(*command, "--out", tmp_path / "probe", status=1).err
     cli(*command, "--max-risk", 0.4, "--out", tmp_path / "again")
-    assert (tmp_path / "again/model.safetensors").read_bytes() == (tmp_path / "probe/model.safetensors").read_bytes()
+    assert (tmp_path / "again/model.safetensors").read_bytes() == (
+        tmp_path / "probe/model.safetensors"
+    ).read_bytes()
 
 
 def test_a_probes_prompt_task_and_grader_carry_over(cli, base_folder, jsonl, tmp_path):
     rows = [{"question": tiny.question(n), "choices": ["cd", "ml"], "answer": "AB"[n % 2]} for n in range(40)]
-    prompt = ["--system", "Pick.", "--template", "Q:\\n{question}", "--examples", jsonl(tiny.questions()[:1], "shots.jsonl")]
-    cli("fit", "--model", base_folder, "--data", jsonl(rows), "--out", tmp_path / "p", "--grader", "exact", *prompt)
+    prompt = [
+        "--system",
+        "Pick.",
+        "--template",
+        "Q:\\n{question}",
+        "--examples",
+        jsonl(tiny.questions()[:1], "shots.jsonl"),
+    ]
+    cli(
+        "fit",
+        "--model",
+        base_folder,
+        "--data",
+        jsonl(rows),
+        "--out",
+        tmp_path / "p",
+        "--grader",
+        "exact",
+        *prompt,
+    )
     cli("score", "--probe", tmp_path / "p", "--data", jsonl(rows), "--out", tmp_path / "scored.jsonl")
     config = json.loads((tmp_path / "p" / "config.json").read_text())
     saved = config["prompts"]["multiple-choice"]
     assert (saved["system"], saved["template"], len(saved["examples"])) == ("Pick.", "Q:\n{question}", 1)
     assert config["training"]["grader"] == "exact"
-    asked = cli("ask", "--probe", tmp_path / "p", "--json", "--choice", "cd", "--choice", "ml", rows[0]["question"])
-    assert json.loads(asked.out)["confidence"] == pytest.approx(read(tmp_path / "scored.jsonl")[0]["confidence"], abs=1e-5)
+    asked = cli(
+        "ask", "--probe", tmp_path / "p", "--json", "--choice", "cd", "--choice", "ml", rows[0]["question"]
+    )
+    assert json.loads(asked.out)["confidence"] == pytest.approx(
+        read(tmp_path / "scored.jsonl")[0]["confidence"], abs=1e-5
+    )
 
 
 def test_the_same_rows_score_the_same_from_any_file(cli, probe_folder, trained, jsonl, tmp_path):
@@ -54,17 +88,33 @@ def test_the_same_rows_score_the_same_from_any_file(cli, probe_folder, trained, 
     expected = [answer.confidence for answer in trained.answer([row["question"] for row in rows])]
 
     for source in (jsonl(rows), tmp_path / "rows.csv", tmp_path / "rows.xlsx"):
-        cli("score", "--probe", probe_folder, "--data", source, "--out", tmp_path / "out.jsonl", "--overwrite")
+        cli(
+            "score", "--probe", probe_folder, "--data", source, "--out", tmp_path / "out.jsonl", "--overwrite"
+        )
         scored = read(tmp_path / "out.jsonl")
         assert [row["confidence"] for row in scored] == pytest.approx(expected, abs=1e-5)
         assert [row["id"] for row in scored] == [row["id"] for row in rows]
-        assert list(scored[0]) == [*rows[0], "prediction", "confidence", "logprob", "abstained", "correct", "truncated"]
+        assert list(scored[0]) == [
+            *rows[0],
+            "prediction",
+            "confidence",
+            "logprob",
+            "abstained",
+            "correct",
+            "truncated",
+        ]
 
 
 def test_a_logged_turn_scores_as_it_did_live_without_generating(cli, probe_folder, trained, jsonl, tmp_path):
-    chat = [{"role": role, "content": text} for role, text in (("user", "Hi"), ("assistant", "cd"), ("user", "Why?"))]
+    chat = [
+        {"role": role, "content": text}
+        for role, text in (("user", "Hi"), ("assistant", "cd"), ("user", "Why?"))
+    ]
     [live] = trained.answer(chat)
-    log = [{"messages": [*chat, {"role": "assistant", "content": live.text}], "feedback": mark} for mark in ("👎", "")]
+    log = [
+        {"messages": [*chat, {"role": "assistant", "content": live.text}], "feedback": mark}
+        for mark in ("👎", "")
+    ]
     cli("score", "--probe", probe_folder, "--data", jsonl(log), "--out", tmp_path / "out.jsonl")
     rated, unrated = read(tmp_path / "out.jsonl")
     assert (rated["confidence"], rated["logprob"]) == pytest.approx((live.confidence, live.logprob), abs=1e-4)
@@ -72,11 +122,18 @@ def test_a_logged_turn_scores_as_it_did_live_without_generating(cli, probe_folde
 
 
 def test_csv_output_keeps_every_row_and_column_and_runs_no_formula(cli, probe_folder, jsonl, tmp_path):
-    rows = [{"question": "=1+1", "response": "@x", "confidence": "-2", "=head": "\t+x"}, {"question": "", "response": "x"}]
+    rows = [
+        {"question": "=1+1", "response": "@x", "confidence": "-2", "=head": "\t+x"},
+        {"question": "", "response": "x"},
+    ]
     result = cli("score", "--probe", probe_folder, "--data", jsonl(rows), "--out", tmp_path / "out.csv")
     first, second = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))
     assert list(first.items())[:5] == [
-        ("question", "'=1+1"), ("response", "'@x"), ("confidence", "-2"), ("'=head", "'\t+x"), ("prediction", "'@x")
+        ("question", "'=1+1"),
+        ("response", "'@x"),
+        ("confidence", "-2"),
+        ("'=head", "'\t+x"),
+        ("prediction", "'@x"),
     ]
     assert float(first["logprob"]) < 0 < float(first["i2_confidence"])
     assert second["skipped"] == "it has no question"
@@ -85,7 +142,17 @@ def test_csv_output_keeps_every_row_and_column_and_runs_no_formula(cli, probe_fo
 
 def test_evaluate_and_calibrate(cli, probe_folder, jsonl, tmp_path):
     rows = tiny.questions(400, start=3000)
-    cli("calibrate", "--probe", probe_folder, "--data", jsonl(rows[:300]), "--max-risk", 0.3, "--out", tmp_path / "p")
+    cli(
+        "calibrate",
+        "--probe",
+        probe_folder,
+        "--data",
+        jsonl(rows[:300]),
+        "--max-risk",
+        0.3,
+        "--out",
+        tmp_path / "p",
+    )
     command = ["evaluate", "--probe", tmp_path / "p", "--data", jsonl(rows[300:])]
     results = json.loads(cli(*command, "--json", "--report", tmp_path / "report.html").out)
     assert {"answer_accuracy", "accuracy", "ece", "brier", "majority_rate", "coverage"} <= results.keys()
@@ -138,4 +205,6 @@ def test_a_mistake_gets_one_short_message(cli, jsonl, tmp_path, command, message
 def test_python_dash_m():
     done = subprocess.run([sys.executable, "-m", "i2_hf", "--help"], capture_output=True, text=True)
     assert done.returncode == 0
-    assert all(name in done.stdout for name in ("demo", "fit", "ask", "score", "evaluate", "calibrate", "push"))
+    assert all(
+        name in done.stdout for name in ("demo", "fit", "ask", "score", "evaluate", "calibrate", "push")
+    )

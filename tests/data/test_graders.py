@@ -21,7 +21,11 @@ def grade(row, answer, grader="auto"):
         ("7", ["7", "7.", "It is seven", "$7"], ["17", "7.5", "-7", "7/8", "twenty-seven", "0.7"]),
         ("1000", ["1,000", "1000.0", "1e3"], ["1,000,000", "100"]),
         ("9 * 8 = 72\n#### 72", ["9 * 8 = 72", "\\boxed{72}", "The answer is 72, not 8."], ["9"]),
-        ("72", ["<think>64</think> 72", "It is 72 in 2 steps"], ["<think>maybe 72</think> 64", "<think>72", "72 minus 8 is 64"]),
+        (
+            "72",
+            ["<think>64</think> 72", "It is 72 in 2 steps"],
+            ["<think>maybe 72</think> 64", "<think>72", "72 minus 8 is 64"],
+        ),
         ("-3", ["2-5 = -3", "−3"], ["3", "5-3"]),
         ("1/2", ["0.5", "\\frac{1}{2}"], ["2/4", "1/0"]),
         ("Paris", ["paris.", "It is Paris", "Paris's"], ["Parisian", "It is not Paris", ""]),
@@ -68,14 +72,24 @@ def test_an_option_whose_text_is_a_letter_is_graded_by_that_text_when_it_was_cho
 
 @pytest.mark.parametrize(
     ("answer", "verdicts"),
-    [("the Eiffel Tower.", [1, 1, 1]), ("It is surely that one, the Eiffel Tower", [0, 1, 0]), ("Eiffel", [0, 0, 1])],
+    [
+        ("the Eiffel Tower.", [1, 1, 1]),
+        ("It is surely that one, the Eiffel Tower", [0, 1, 0]),
+        ("Eiffel", [0, 0, 1]),
+    ],
 )
 def test_exact_contains_and_f1(answer, verdicts):
-    assert [grade({"answer": "Eiffel Tower"}, answer, name) for name in ("exact", "contains", "f1")] == verdicts
+    assert [
+        grade({"answer": "Eiffel Tower"}, answer, name) for name in ("exact", "contains", "f1")
+    ] == verdicts
 
 
 def test_a_function_gets_what_it_asks_for_and_must_give_a_verdict():
-    assert grade({"answer": "x"}, "y", lambda answer, references, question: (answer, references, question) == ("y", ["x"], "?"))
+    assert grade(
+        {"answer": "x"},
+        "y",
+        lambda answer, references, question: (answer, references, question) == ("y", ["x"], "?"),
+    )
     assert grade({"answer": "y"}, "xy", "i2_hf.data.graders:contains") is False
     with pytest.raises(ValueError, match="True or False"):
         grade({"answer": "x"}, "y", lambda answer, references: 0.3)
@@ -89,7 +103,9 @@ def test_entailment_follows_the_models_own_label(tmp_path):
     from tests import tiny
 
     def save(labels):
-        config = AutoConfig.for_model("bert", hidden_size=12, num_hidden_layers=1, intermediate_size=4, id2label=dict(enumerate(labels)))
+        config = AutoConfig.for_model(
+            "bert", hidden_size=12, num_hidden_layers=1, intermediate_size=4, id2label=dict(enumerate(labels))
+        )
         model = AutoModelForSequenceClassification.from_config(config)
         model.classifier.bias.data[1] = 100
         model.save_pretrained(tmp_path)

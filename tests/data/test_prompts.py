@@ -25,7 +25,11 @@ awkward = st.text(st.sampled_from("{}%#'\"\\\n\r é😀-"), max_size=8)
 
 @given(awkward, awkward, awkward, awkward)
 def test_any_text_reaches_the_model_as_written_in_training_and_in_the_pipeline(system, around, shot, asked):
-    own = prompter(system=f"S{system}", template=f"{around}{{question}}{around}", examples=[{"question": shot, "answer": shot}])
+    own = prompter(
+        system=f"S{system}",
+        template=f"{around}{{question}}{around}",
+        examples=[{"question": shot, "answer": shot}],
+    )
     expected = (
         f"<s>system\nS{system}</s><s>user\n{around}{shot}{around}</s><s>assistant\n{shot}</s>"
         f"<s>user\n{around}{asked}{around}</s><s>assistant\n"
@@ -35,7 +39,10 @@ def test_any_text_reaches_the_model_as_written_in_training_and_in_the_pipeline(s
 
 def test_a_chat_with_its_own_system_message_is_left_alone():
     example = Example("Why?", history=({"role": "system", "content": "Mine."},))
-    assert prompter(template="Q: {question}").render(example) == "<s>system\nMine.</s><s>user\nWhy?</s><s>assistant\n"
+    assert (
+        prompter(template="Q: {question}").render(example)
+        == "<s>system\nMine.</s><s>user\nWhy?</s><s>assistant\n"
+    )
 
 
 def test_a_model_without_a_system_role_gets_the_instruction_in_the_first_turn():
@@ -45,11 +52,15 @@ def test_a_model_without_a_system_role_gets_the_instruction_in_the_first_turn():
 
 def test_passages_and_choices_are_never_dropped():
     example = Example("Why {context}?", context="P", choices=("x", "y"))
-    assert "P\n\nQ: Why {context}?\nA. x\nB. y<" in prompter("multiple-choice", template="Q: {question}").render(example)
+    assert "P\n\nQ: Why {context}?\nA. x\nB. y<" in prompter(
+        "multiple-choice", template="Q: {question}"
+    ).render(example)
     assert "A. x" not in prompter("multiple-choice", choose_by="likelihood").render(example)
 
 
-@pytest.mark.parametrize(("options", "ending", "limit"), [({}, "<think>", 1048), ({"enable_thinking": False}, "\n", 24)])
+@pytest.mark.parametrize(
+    ("options", "ending", "limit"), [({}, "<think>", 1048), ({"enable_thinking": False}, "\n", 24)]
+)
 def test_a_reasoning_model_gets_room_to_think_unless_that_is_off(options, ending, limit):
     template = tiny.CHAT_TEMPLATE + "{% if enable_thinking is not false %}<think>{% endif %}"
     own = prompter(tokenizer=tiny.tokenizer(template), chat_template_kwargs=options)

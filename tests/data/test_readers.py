@@ -23,7 +23,9 @@ ROWS = [
 
 def delimited(rows, delimiter=",", newline="\n"):
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator=newline).writerows([rows[0], *(r.values() for r in rows)])
+    csv.writer(text, delimiter=delimiter, lineterminator=newline).writerows(
+        [rows[0], *(r.values() for r in rows)]
+    )
     return text.getvalue()
 
 
@@ -83,12 +85,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
     assert [example.references for example in examples] == [("None",), ("Beyoncé",), ("007",)]
 
 
-words = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], include_characters='\n\t",;|'), min_size=1)
+words = st.text(
+    st.characters(codec="utf-8", exclude_categories=["Cc"], include_characters='\n\t",;|'), min_size=1
+)
 cells = words.map(lambda text: f"x{text}x")
 
 
 @given(
-    st.lists(st.fixed_dictionaries({"question": cells, "answer": cells}), min_size=1, max_size=5),
+    st.lists(st.builds(lambda q, a: {"question": q, "answer": a}, cells, cells), min_size=1, max_size=5),
     st.sampled_from(",;\t|"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
@@ -125,7 +129,11 @@ def test_a_workbooks_numbers_read_as_the_sheet_shows_them(tmp_path):
         book.active.append(["?", value])
         book.active.cell(book.active.max_row, 2).number_format = style
     book.save(tmp_path / "a.xlsx")
-    assert [e.references for e in load_data(tmp_path / "a.xlsx", []).examples] == [("007",), ("25%",), ("1000",)]
+    assert [e.references for e in load_data(tmp_path / "a.xlsx", []).examples] == [
+        ("007",),
+        ("25%",),
+        ("1000",),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +179,8 @@ def test_an_archive_that_is_no_workbook(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("a.jsonl", lines(ROWS * 20)), ("a.json", json.dumps(ROWS * 20)[:-1]), ("a.csv", delimited(ROWS * 20))]
+    ("name", "content"),
+    [("a.jsonl", lines(ROWS * 20)), ("a.json", json.dumps(ROWS * 20)[:-1]), ("a.csv", delimited(ROWS * 20))],
 )
 def test_a_limit_stops_reading(tmp_path, name, content):
     assert len(read(tmp_path, name, content + '"broken', limit=2)) == 2

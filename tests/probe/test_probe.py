@@ -10,7 +10,9 @@ from tests import tiny
 
 
 def loss_parts(kind, embeddings, labels):
-    config = InternalInspectorConfig(contrastive_loss=kind, contrastive_weight=1.0, contrastive_temperature=1.0)
+    config = InternalInspectorConfig(
+        contrastive_loss=kind, contrastive_weight=1.0, contrastive_temperature=1.0
+    )
     return CombinedLoss(config)(embeddings.sum(1) * 0, embeddings, torch.tensor(labels))
 
 
@@ -44,7 +46,9 @@ def test_the_papers_presets_read_every_state_at_the_last_prompt_token(preset):
     model = tiny.inspector(preset=preset)
     assert model.config.state_shape == (1, 3, 3, 32)
     assert sum(isinstance(module, nn.Linear) for module in model.probe.head) == 3
-    assert tiny.forced_confidence(model, [5, 6], [7]) == pytest.approx(tiny.forced_confidence(model, [5, 6], [8, 9]))
+    assert tiny.forced_confidence(model, [5, 6], [7]) == pytest.approx(
+        tiny.forced_confidence(model, [5, 6], [8, 9])
+    )
 
 
 def test_a_researchers_own_encoder_and_loss(states, tmp_path):

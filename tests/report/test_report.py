@@ -24,17 +24,24 @@ class Page(HTMLParser):
 
 
 def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
-    log = [{"question": f"{n} {MARKUP}", "response": MARKUP, "mark": n % 2, MARKUP: f"{MARKUP}{n % 3}"} for n in range(30)]
+    log = [
+        {"question": f"{n} {MARKUP}", "response": MARKUP, "mark": n % 2, MARKUP: f"{MARKUP}{n % 3}"}
+        for n in range(30)
+    ]
     results = evaluate_probe(trained, log, by=MARKUP, report=tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text())
 
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
-    assert [attributes["src"][:18] for tag, attributes in page.tags if tag == "img"] == ["data:image/svg+xml"] * 3
+    assert [attributes["src"][:18] for tag, attributes in page.tags if tag == "img"] == [
+        "data:image/svg+xml"
+    ] * 3
     assert f"0 {MARKUP}" in page.text
     assert [group["n"] for group in results["by"]["groups"].values()] == [10, 10, 10]
     low, high = results["baseline"]["intervals"]["ece"]
     assert f"{results['baseline']['ece']:.3f} [{low:.3f}, {high:.3f}]" in page.text
-    mistakes = [float(value) for value in re.findall(r"<li><b>([\d.]+)", (tmp_path / "report.html").read_text())]
+    mistakes = [
+        float(value) for value in re.findall(r"<li><b>([\d.]+)", (tmp_path / "report.html").read_text())
+    ]
     assert mistakes == sorted(mistakes, reverse=True)
     assert len(mistakes) == 15
 
@@ -42,7 +49,9 @@ def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
 def test_the_plots_draw_the_data():
     confidence, correct = [0.95, 0.95, 0.15, 0.55], [1, 0, 0, 1]
     assert plot_reliability(confidence, correct).axes[0].lines[1].get_ydata().tolist() == [0, 1, 0.5]
-    assert plot_risk_coverage(confidence, correct).axes[0].lines[0].get_ydata() == pytest.approx([0.5, 1 / 3, 0.5])
+    assert plot_risk_coverage(confidence, correct).axes[0].lines[0].get_ydata() == pytest.approx(
+        [0.5, 1 / 3, 0.5]
+    )
     boxes = plot_confidence(confidence, correct, baseline=confidence)
     assert len(boxes.axes[0].patches) == 4
     assert boxes._repr_png_().startswith(b"\x89PNG")

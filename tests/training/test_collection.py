@@ -27,7 +27,10 @@ def test_training_gets_the_features_that_generate_gets(collect):
     model = tiny.inspector(text=True)
     train = collect(model)["train"]
     for index, row in enumerate(train.rows[:5]):
-        chat = [{"role": "system", "content": "Answer in a few words."}, {"role": "user", "content": row.example.question}]
+        chat = [
+            {"role": "system", "content": "Answer in a few words."},
+            {"role": "user", "content": row.example.question},
+        ]
         inputs = model.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
         live = tiny.features_seen(model, lambda inputs=inputs: model.generate(**inputs, max_new_tokens=6))
         torch.testing.assert_close(live.states[0], train[index]["states"], atol=1e-4, rtol=1e-5)
@@ -39,7 +42,9 @@ def test_the_prefix_is_computed_once_and_no_padding_or_finished_row_is_fed(colle
     passes = tiny.count_passes(model)
     rows = [row for split in collect(model).values() for row in split.rows]
     prefix = len(model.tokenizer.encode("<s>system\nAnswer in a few words.</s><s>user\nWhat is item "))
-    suffixes = sum(len(model.tokenizer.encode(f"{row.example.question[13:]}</s><s>assistant\n")) for row in rows)
+    suffixes = sum(
+        len(model.tokenizer.encode(f"{row.example.question[13:]}</s><s>assistant\n")) for row in rows
+    )
     assert sum(ids.numel() for ids in passes) == prefix + suffixes + sum(len(row.text) for row in rows)
 
 
@@ -50,17 +55,23 @@ def test_regrading_and_fewer_features_run_nothing_and_new_features_generate_noth
     regraded = collect(narrow, grader=lambda answer, references: answer not in references)
     assert not passes
     assert torch.equal(everything(regraded), everything(first)[:, :, 1:])
-    assert everything(regraded, "labels").sum() > 0 == everything(regraded, "labels") @ everything(first, "labels")
+    assert (
+        everything(regraded, "labels").sum()
+        > 0
+        == everything(regraded, "labels") @ everything(first, "labels")
+    )
     collect(other)
     assert min(ids.shape[1] for ids in passes) > 50
 
 
 def test_a_higher_length_limit_redoes_only_the_answers_that_were_cut_off(collect, tmp_path):
     model = tiny.inspector(text=True)
-    model.language_model.lm_head.weight[tiny.EOS] *= 3
+    model.language_model.lm_head.weight[tiny.EOS] *= 1.6
 
     def texts(limit, folder):
-        states = collect(model, max_new_tokens=limit, cache_dir=tmp_path / folder, grader=lambda a, _: a < "h")
+        states = collect(
+            model, max_new_tokens=limit, cache_dir=tmp_path / folder, grader=lambda a, _: a < "h"
+        )
         return [(row.text, row.completion.stopped) for row in states["train"].rows]
 
     short = texts(4, "kept")
@@ -76,7 +87,7 @@ def test_a_cache_made_another_way_is_not_reused(collect, change):
     bare.model.layers[1].input_layernorm.weight.data[3] += 1e-3 * (change == "weights")
     model = tiny.inspector(bare, text=True, prompt={"system": "Be brief."} if change == "prompt" else None)
     passes = tiny.count_passes(model)
-    collect(model, max_new_tokens=5 if change == "length" else 6, grader=lambda answer, _: answer[-1] < "h")
+    collect(model, max_new_tokens=5 if change == "length" else 6, grader=lambda answer, _: answer < "e")
     assert passes
 
 
@@ -85,7 +96,9 @@ def test_a_huge_activation_survives_the_cache(collect):
     model = tiny.inspector(bare, text=True, layers=[2], state_types="residual")
     bare.model.layers[2].register_forward_hook(lambda _, x, out: out.index_fill(-1, torch.tensor(0), 70_000))
     log = [{"question": tiny.question(n), "response": "cd", "mark": n % 2} for n in range(20)]
-    assert everything(collect(model, log))[..., 0].flatten().tolist() == pytest.approx([70_000] * 60, rel=0.01)
+    assert everything(collect(model, log))[..., 0].flatten().tolist() == pytest.approx(
+        [70_000] * 60, rel=0.01
+    )
 
 
 def test_a_damaged_shard_is_redone(collect, tmp_path):
@@ -120,7 +133,8 @@ def die_at_the_fourth(*arguments):
     os.kill(os.getpid(), signal.SIGKILL) if len(shards) == 4 else add_answers(*arguments)
 StateCache.add_answers = die_at_the_fourth
 model = i2_hf.InternalInspectorForCausalLM.from_base_model({str(base_folder)!r})
-i2_hf.collect_states(model, {str(jsonl(tiny.questions(60)))!r}, cache_dir={str(tmp_path / "cache")!r}, max_new_tokens=6)
+rows = {str(jsonl(tiny.questions(60)))!r}
+i2_hf.collect_states(model, rows, cache_dir={str(tmp_path / "cache")!r}, max_new_tokens=6)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGKILL
     monkeypatch.setattr(batching, "MAX_ROWS", 10)
@@ -144,8 +158,14 @@ def test_two_runs_can_share_a_cache(collect):
     ("rows", "message"),
     [
         ([{"question": "Why?", "answer": "x"}] * 50, "at least 20 different questions.*has 1"),
-        ([{"question": f"{n}?", "response": "x", "mark": 1} for n in range(30)], "All 30 responses are marked right"),
-        ([{"question": "?" * n * 20, "answer": "x", "context": str(n)} for n in range(1, 30)], "row 23: the prompt has"),
+        (
+            [{"question": f"{n}?", "response": "x", "mark": 1} for n in range(30)],
+            "All 30 responses are marked right",
+        ),
+        (
+            [{"question": "?" * n * 20, "answer": "x", "context": str(n)} for n in range(1, 30)],
+            "row 23: the prompt has",
+        ),
     ],
 )
 def test_bad_data_is_refused_before_the_model_runs(collect, rows, message):

@@ -69,12 +69,14 @@ def test_rows_that_trained_the_probe_and_repeated_rows_certify_nothing(trained, 
 def test_unfamiliar_data_is_flagged_until_the_probe_is_calibrated_on_it(trained):
     log = [{"question": f"ZYX, WVU; {n} " * 4, "response": "cd", "mark": n % 2} for n in range(200)]
     assert not evaluate_probe(trained, fresh())["unfamiliar"]
-    with pytest.warns(UserWarning, match="unlike the probe's training data.*calibrate"):
+    with pytest.warns(UserWarning, match=r"unlike the probe's training data.*calibrate"):
         assert evaluate_probe(trained, log)["unfamiliar"]
     assert not evaluate_probe(calibrate(trained, log[::3]), log[1::3])["unfamiliar"]
 
 
-@pytest.mark.parametrize("options", [{"max_risk": 20}, {"max_risk": 0.2, "risk_probability": 1}, {"method": "beta"}])
+@pytest.mark.parametrize(
+    "options", [{"max_risk": 20}, {"max_risk": 0.2, "risk_probability": 1}, {"method": "beta"}]
+)
 def test_bad_options_are_refused(trained, options):
-    with pytest.raises(ValueError, match="between 0 and 1|platt or isotonic"):
+    with pytest.raises(ValueError, match=r"between 0 and 1|platt or isotonic"):
         calibrate(trained, fresh(), **options)

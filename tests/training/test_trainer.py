@@ -33,7 +33,9 @@ def test_the_best_checkpoint_is_kept(states, tmp_path):
             if state.epoch == 2:
                 model.probe.head.weight.data *= -5
 
-    trainer = tiny.trainer(tiny.inspector(text=True), states, tmp_path, {"callbacks": [Ruin()]}, num_train_epochs=3)
+    trainer = tiny.trainer(
+        tiny.inspector(text=True), states, tmp_path, {"callbacks": [Ruin()]}, num_train_epochs=3
+    )
     trainer.train()
     aurocs = [log["eval_auroc"] for log in trainer.state.log_history if "eval_auroc" in log]
     assert trainer.evaluate()["eval_auroc"] == aurocs[1] != aurocs[2]
@@ -48,18 +50,30 @@ def test_a_resumed_run_gives_the_same_probe(states, tmp_path):
     unbroken, resumed = tiny.inspector(text=True), tiny.inspector(text=True)
     tiny.trainer(unbroken, states, tmp_path / "a", num_train_epochs=4).train()
     with pytest.raises(KeyboardInterrupt):
-        tiny.trainer(tiny.inspector(text=True), states, tmp_path / "b", {"callbacks": [Interrupt()]}, num_train_epochs=4).train()
+        tiny.trainer(
+            tiny.inspector(text=True),
+            states,
+            tmp_path / "b",
+            {"callbacks": [Interrupt()]},
+            num_train_epochs=4,
+        ).train()
     tiny.trainer(resumed, states, tmp_path / "b", num_train_epochs=4).train(resume_from_checkpoint=True)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 
 def test_missing_splits_are_set_aside_from_the_training_rows(states, tmp_path):
-    trainer = tiny.trainer(tiny.inspector(text=True), states, tmp_path, {"eval_dataset": None, "calibration_dataset": None})
+    trainer = tiny.trainer(
+        tiny.inspector(text=True), states, tmp_path, {"eval_dataset": None, "calibration_dataset": None}
+    )
     trainer.train()
     parts = [trainer.train_dataset, trainer.eval_dataset, trainer.calibration_dataset]
     asked = [row.example.question for part in parts for row in part.rows]
     assert len(asked) == len(set(asked)) > len(trainer.train_dataset) > 100
-    assert trainer.model.config.results["n"] == trainer.model.config.calibration["probe"]["rows"] == len(parts[2])
+    assert (
+        trainer.model.config.results["n"]
+        == trainer.model.config.calibration["probe"]["rows"]
+        == len(parts[2])
+    )
 
 
 @pytest.mark.parametrize("preset", ["paper-cnn", "paper-transformer"])

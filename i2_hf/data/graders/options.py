@@ -13,7 +13,7 @@ _STATED_LETTERS = (
     r"^\W*([A-Z])[.):]",
     r"\(([A-Za-z])\)",
 )
-_LOOSE_LETTER = r"\b([B-HJ-Z]|[AI](?! [a-z])|A(?= is\b| because\b))\b(?!['’])"
+_LOOSE_LETTER = r"\b([B-HJ-Z]|[AI](?! [a-z])|A(?= (?:is|because|or|and)\b))\b(?!['’])"
 _YES, _NO = {"yes", "yeah", "yep", "true"}, {"no", "nope", "false"}
 
 

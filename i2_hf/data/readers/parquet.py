@@ -18,5 +18,5 @@ def read_parquet(path: Path, is_column: HeaderTest) -> Iterator[Record]:
                 check_unpacked_size(path, table.metadata.row_group(group).total_byte_size)
             rows = (row for batch in table.iter_batches(256) for row in batch.to_pylist())
             yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
-        except pa.ArrowException as error:
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise ValueError(f"{path} is damaged, or is not a Parquet file: {error}") from error

@@ -15,11 +15,14 @@ MAX_NESTING = 32
 MAX_UNPACKED_BYTES = 2 * 1024**3
 MAX_BLANK_ROWS = 2_000_000
 
-# A byte that is not UTF-8 is read as Windows-1252, so that one pass serves both encodings.
-codecs.register_error(
-    "i2_hf.cp1252",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """A byte that is not UTF-8 is read as Windows-1252, so that one pass serves both encodings."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("i2_hf.cp1252", _as_windows_1252)
 
 
 class _Unpacked(gzip.GzipFile):

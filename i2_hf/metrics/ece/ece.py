@@ -21,7 +21,7 @@ Returns:
 """
 
 
-class ECE(evaluate.Metric):  # type: ignore[misc]
+class ECE(evaluate.Metric):
     def _info(self) -> Any:
         # float32 would move a confidence of 0.3 across the edge of its bin.
         number = datasets.Value("float64")
