@@ -15,7 +15,8 @@ from i2_hf import (
 )
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BENCHMARK_DATA = Path(__file__).parents[2] / "shared" / "data"
+PROJECT = Path(__file__).parents[1]
+BENCHMARK_DATA = PROJECT.parent / "shared" / "data"
 needs_benchmark_data = pytest.mark.skipif(not BENCHMARK_DATA.is_dir(), reason="no benchmark data")
 
 PAD, EOS = 0, 2

@@ -133,3 +133,9 @@ def test_push_needs_a_token_survives_a_failed_upload_and_keeps_the_users_card(hu
     files = hub.repos["me/by-command"].files()
     assert files["model.safetensors"] == (probe_folder / "model.safetensors").read_bytes()
     assert all(words in files["README.md"] for words in (b"license: mit", b"My own words.", b"## Results"))
+
+
+def test_the_publishing_example(hub, user, probe_folder):
+    done = user(signed_in=True)(tiny.PROJECT / "examples" / "publish.py", probe_folder, "me/example")
+    assert 0 < float(last_line(done)) < 1
+    assert hub.repos["me/example"].private

@@ -1,0 +1,67 @@
+"""Pretrained models, the ready-made probe, and the code that the README and examples/ show."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+from i2_hf import InternalInspectorForCausalLM, probe_path
+from tests import tiny
+
+pytestmark = pytest.mark.real_model
+READY_MADE = "smollm2-360m-instruct"
+
+
+@pytest.fixture
+def example(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        capsys.readouterr()
+        runpy.run_path(str(tiny.PROJECT / "examples" / name))
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def test_collection_and_generate_agree_with_the_bare_model():
+    model = InternalInspectorForCausalLM.from_base_model(tiny.REAL_MODEL, model_kwargs={"dtype": "float32"})
+    model.probe.head.weight.data.fill_(0.01)
+    questions = ["What is the capital of France?", "Who wrote Emma?", "Which gas do plants take in?"]
+    for question, answer in zip(questions, model.answer(questions, max_new_tokens=8), strict=True):
+        chat = [
+            {"role": "system", "content": "Answer in a few words."},
+            {"role": "user", "content": question},
+        ]
+        inputs = model.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+        output = model.generate(**inputs, max_new_tokens=8)
+        assert torch.equal(output.sequences, model.language_model.generate(**inputs, max_new_tokens=8))
+        new_tokens = output.sequences[0, inputs["input_ids"].shape[1] :]
+        assert model.tokenizer.decode(new_tokens, skip_special_tokens=True) == answer.text
+        assert output.confidence.item() == pytest.approx(answer.confidence, abs=1e-4)
+
+
+def test_the_ready_made_probe_is_small_and_holds_no_tokenizer():
+    files = list(Path(probe_path(READY_MADE)).iterdir())
+    assert sum(file.stat().st_size for file in files) < 5e6
+    assert not [file for file in files if re.search("token|vocab|template", file.name)]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_readmes_first_example(capsys):
+    exec(re.search(r"```python\n(.*?)```", (tiny.PROJECT / "README.md").read_text(), re.S)[1], {})
+    known, unknown = capsys.readouterr().out.splitlines()
+    assert "Paris" in known
+    assert float(known.split()[0]) > 0.5 > float(unknown.split()[0])
+
+
+def test_the_pipeline_and_log_examples(example):
+    assert re.match(r" ?[5-9]\d%.*Paris", example("pipeline.py")[0])
+    assert {line.split("?  ")[1] for line in example("score_logs.py")[:2]} == {"Milan.", "Claude Monet."}
+
+
+def test_the_training_and_abstention_examples(example):
+    assert float(re.match(r"AUROC (\S+);", example("train.py")[-1])[1]) > 0.6
+    assert example("abstain.py")[-1].startswith("I do not know.")
