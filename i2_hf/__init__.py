@@ -16,6 +16,7 @@ from i2_hf.storage import ProbeTokenizer as _ProbeTokenizer
 from i2_hf.streaming import ConfidenceStreamer
 
 if TYPE_CHECKING:
+    from i2_hf.methods.comparison import compare
     from i2_hf.training.arguments import InternalInspectorTrainingArguments
     from i2_hf.training.collection import collect_states
     from i2_hf.training.evaluation import evaluate_probe
@@ -33,6 +34,7 @@ __all__ = [
     "calibrate",
     "calibrated_math",
     "collect_states",
+    "compare",
     "evaluate_probe",
     "metric_path",
     "probe_path",
@@ -41,11 +43,12 @@ __all__ = [
 
 # Imported on first use, since `Trainer` brings `datasets` with it and inference needs neither.
 _TRAINING = {
-    "InternalInspectorTrainer": "trainer",
-    "InternalInspectorTrainingArguments": "arguments",
-    "calibrate": "recalibration",
-    "collect_states": "collection",
-    "evaluate_probe": "evaluation",
+    "InternalInspectorTrainer": "training.trainer",
+    "InternalInspectorTrainingArguments": "training.arguments",
+    "calibrate": "training.recalibration",
+    "collect_states": "training.collection",
+    "compare": "methods.comparison",
+    "evaluate_probe": "training.evaluation",
 }
 
 AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
@@ -56,7 +59,7 @@ AutoTokenizer.register(InternalInspectorConfig, _ProbeTokenizer)
 def __getattr__(name: str) -> Any:
     if name not in _TRAINING:
         raise AttributeError(f"module 'i2_hf' has no attribute {name!r}")
-    return getattr(import_module(f"i2_hf.training.{_TRAINING[name]}"), name)
+    return getattr(import_module(f"i2_hf.{_TRAINING[name]}"), name)
 
 
 def __dir__() -> list[str]:

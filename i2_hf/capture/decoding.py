@@ -43,18 +43,25 @@ class _Row:
 
 
 @torch.no_grad()
-def decode_greedily(
-    reader: StateReader, prompts: Sequence[list[int]], stops: Stops, max_new_tokens: int
+def decode(
+    reader: StateReader,
+    prompts: Sequence[list[int]],
+    stops: Stops,
+    max_new_tokens: int,
+    sampler: torch.Generator | None = None,
 ) -> list[tuple[Completion, Trace]]:
-    """The greedy answer to each prompt, with the trace of its content tokens."""
+    """The answer to each prompt, with the trace of its content. Without a `sampler` it is greedy."""
     if len(prompts) > 1 and not reader.caches_keys_and_values:
-        return [decode_greedily(reader, [prompt], stops, max_new_tokens)[0] for prompt in prompts]
+        return [decode(reader, [prompt], stops, max_new_tokens, sampler)[0] for prompt in prompts]
 
     states, logits, cache, mask = _prefill(reader, prompts)
     rows = active = [_Row(prompt) for prompt in prompts]
     while True:
         logprobs, entropies = distribution(logits)
-        tokens = logits.argmax(-1, keepdim=True)
+        if sampler is None:
+            tokens = logits.argmax(-1, keepdim=True)
+        else:
+            tokens = logprobs.exp().cpu().multinomial(1, generator=sampler).to(logits.device)
         chosen = logprobs.gather(-1, tokens)
         step = (states.cpu(), entropies.tolist(), tokens.tolist(), chosen.tolist())
         for row, state, entropy, [token], [logprob] in zip(active, *step, strict=True):

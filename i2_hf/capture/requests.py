@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from i2_hf.capture.batching import DECODING_TOKENS, REPLAY_TOKENS, run_batched
 from i2_hf.capture.content import Completion, Stops
-from i2_hf.capture.decoding import decode_greedily, trace_options
+from i2_hf.capture.decoding import decode, trace_options
 from i2_hf.capture.features import Features, Trace
 from i2_hf.capture.reader import StateReader
 
@@ -39,6 +39,9 @@ class Choose:
     @property
     def size(self) -> int:
         return len(self.prompt) + max(map(len, self.options)) + 1
+
+    def scores(self, traces: Sequence[Trace]) -> list[float]:
+        return [float(t.logprobs.sum()) / n for t, n in zip(traces, self.characters, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,14 @@ def _run(reader: StateReader, group: list[Request], rows: list[int]) -> list[Rep
 
 def _write(reader: StateReader, batch: list[Write]) -> Traced:
     prompts = [request.prompt for request in batch]
-    return decode_greedily(reader, prompts, batch[0].stops, batch[0].max_new_tokens)
+    return decode(reader, prompts, batch[0].stops, batch[0].max_new_tokens)
 
 
 def _choose(reader: StateReader, batch: list[Choose]) -> Traced:
     chosen = []
     all_traces = trace_options(reader, [r.prompt for r in batch], [r.options for r in batch])
     for request, traces in zip(batch, all_traces, strict=True):
-        scores = [float(t.logprobs.sum()) / n for t, n in zip(traces, request.characters, strict=True)]
+        scores = request.scores(traces)
         best = scores.index(max(scores))
         tokens = request.options[best]
         chosen.append((Completion(tokens, 0, len(tokens), stopped=True), traces[best]))

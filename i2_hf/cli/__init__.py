@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from i2_hf.cli import ask, demo, measure, preview, push, train
+from i2_hf.cli import ask, compare, demo, measure, preview, push, train
 from i2_hf.cli.printing import note
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     measure.score,
     measure.evaluate,
     train.calibrate,
+    compare.compare,
     push.push,
 ):
     app.command()(command)

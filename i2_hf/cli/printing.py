@@ -49,7 +49,11 @@ def print_results(results: dict[str, Any], abstention: dict[str, Any] | None) ->
             [by["column"], "Answers", "Right", "AUROC", "LM AUROC", "ECE", "LM ECE"],
             (
                 [value, f"{group['n']:,}", f"{group['answer_accuracy']:.0%}"]
-                + [_figure(side[name]) for name in ("auroc", "ece") for side in (group, group["baseline"])]
+                + [
+                    wording.figure(side[name])
+                    for name in ("auroc", "ece")
+                    for side in (group, group["baseline"])
+                ]
                 for value, group in by["groups"].items()
             ),
         )
@@ -70,7 +74,3 @@ def answer_line(text: str, confidence: float, remarks: Sequence[str] = ()) -> Te
 def print_answer(answer: Answer) -> None:
     remarks = ["abstained: too unsure"] * answer.abstained + ["cut off"] * answer.truncated
     say(answer_line(answer.text, answer.confidence, remarks))
-
-
-def _figure(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.3f}"

@@ -43,8 +43,8 @@ def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> dict[str, Any]:
     draws = [outcomes[rng.integers(n, size=n)].both_figures() for _ in range(resamples)]
 
     def described(side: int, values: dict[str, float], confidence: Floats) -> dict[str, Any]:
-        return {name: _defined(value) for name, value in values.items()} | {
-            "intervals": {name: _interval([d[side][name] for d in draws]) for name in values},
+        return {name: defined(value) for name, value in values.items()} | {
+            "intervals": {name: interval([d[side][name] for d in draws]) for name in values},
             "reliability": reliability(confidence, outcomes.correct)._asdict(),
         }
 
@@ -54,9 +54,9 @@ def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> dict[str, Any]:
         "majority_rate": max(share_right, 1 - share_right),
         **described(0, probe, outcomes.confidence),
         "baseline": described(1, baseline, outcomes.baseline_confidence),
-        "auroc_gain": _defined(probe["auroc"] - baseline["auroc"]),
+        "auroc_gain": defined(probe["auroc"] - baseline["auroc"]),
     }
-    summary["intervals"]["auroc_gain"] = _interval([p["auroc"] - b["auroc"] for p, b in draws])
+    summary["intervals"]["auroc_gain"] = interval([p["auroc"] - b["auroc"] for p, b in draws])
     if outcomes.abstained is not None:
         shown = outcomes.correct[~outcomes.abstained]
         summary["coverage"] = len(shown) / n
@@ -73,11 +73,11 @@ def summarize_groups(outcomes: Outcomes, values: Sequence[str]) -> dict[str, dic
     return {value: summarize(outcomes[own], RESAMPLES // 5) for value, own in rows.items()}
 
 
-def _defined(value: float) -> float | None:
+def defined(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def _interval(draws: list[float]) -> list[float] | None:
+def interval(draws: list[float]) -> list[float] | None:
     """The central 95% of the bootstrap draws."""
-    defined = [draw for draw in draws if not math.isnan(draw)]
-    return np.percentile(defined, [2.5, 97.5]).tolist() if defined else None
+    usable = [draw for draw in draws if not math.isnan(draw)]
+    return np.percentile(usable, [2.5, 97.5]).tolist() if usable else None

@@ -13,6 +13,10 @@ _FIGURES = {
 }
 
 
+def figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
 def estimate(results: dict[str, Any], name: str, sign: str = "") -> str:
     """A figure with its 95% interval."""
     value, interval = results[name], results["intervals"][name]
@@ -34,9 +38,12 @@ def overview(results: dict[str, Any]) -> list[str]:
     lines = [
         f"{results['n']:,} {kind}answers, {results['answer_accuracy']:.1%} of them right. "
         f"Always guessing the commoner outcome has accuracy {results['majority_rate']:.3f}.",
-        f"AUROC gain over the LM's own probability: {estimate(results, 'auroc_gain', '+')}. "
-        "Brackets are 95% bootstrap intervals.",
     ]
+    if "auroc_gain" in results:
+        lines.append(
+            f"AUROC gain over the LM's own probability: {estimate(results, 'auroc_gain', '+')}. "
+            "Brackets are 95% bootstrap intervals."
+        )
     if "coverage" in results:
         wrong = "" if results["risk"] is None else f", and {results['risk']:.1%} of those are wrong"
         lines.append(f"With the threshold, {results['coverage']:.1%} of the answers are shown{wrong}.")

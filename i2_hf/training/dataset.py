@@ -12,7 +12,7 @@ from i2_hf.capture.content import Completion
 from i2_hf.capture.features import Features, FeatureSpec
 from i2_hf.data.example import Example
 from i2_hf.metrics.scores import Bools
-from i2_hf.training.cache import StoredRow
+from i2_hf.training.cache import StateCache, StoredRow
 
 _BATCH_ROWS = 64
 
@@ -35,6 +35,7 @@ class Provenance:
     prompts: dict[str, dict[str, Any]]
     data: list[str]
     grader: str
+    cache: StateCache
 
 
 @dataclass(frozen=True, repr=False)

@@ -107,6 +107,16 @@ def answer_rows(
     if isinstance(data, StateDataset):
         return data.reading(model._reader.spec)
     data = data.for_tasks(list(model.config.prompts or ()))
+    return collector_for(model, data, grader, cache_dir, max_new_tokens).collect(data)
+
+
+def collector_for(
+    model: InternalInspectorForCausalLM,
+    data: Data,
+    grader: GraderChoice,
+    cache_dir: str | os.PathLike[str] | None,
+    max_new_tokens: int | None,
+) -> Collector:
     if grader is None:
         grader = (model.config.training or {}).get("grader", "auto")
         if not is_built_in(str(grader)):
@@ -118,7 +128,7 @@ def answer_rows(
                     stacklevel=3,
                 )
             grader = "auto"
-    return Collector(model, grader, cache_dir, max_new_tokens).collect(data)
+    return Collector(model, grader, cache_dir, max_new_tokens)
 
 
 def group_values(rows: Sequence[dict[str, Any]], column: str | None) -> list[str]:

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from tqdm.auto import tqdm
-from transformers.utils.logging import is_progress_bar_enabled
-
 from i2_hf.capture.content import Completion
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Replay, Request, fulfil
+from i2_hf.progress import progress_bar
 from i2_hf.training.cache import StateCache, StoredRow, states_key
 
 
@@ -28,8 +26,7 @@ def fill(
 
     names = [name for name in work if name not in results]
     todo = [work[name] for name in names]
-    quiet = not todo or not is_progress_bar_enabled()
-    with tqdm(desc=label, total=len(work), initial=len(results), disable=quiet) as progress:
+    with progress_bar(label, len(work), len(results)) as progress:
         for batch in fulfil(reader, todo):
             done = {i: Replay(todo[i].prompt, reply.completion) for i, reply in batch.items()}
             # States go first: a run killed between the two then redoes this batch as it was.

@@ -36,7 +36,7 @@ def train_quietly(
             train_dataset=states["train"],
             eval_dataset=states["validation"],
             calibration_dataset=states["calibration"],
-            test_dataset=states["test"],
+            test_dataset=states.get("test"),
             callbacks=[Bar()],
         )
         trainer.remove_callback(PrinterCallback)

@@ -44,11 +44,13 @@ def contains(answer: str, references: Sequence[str]) -> bool:
 
 def f1(answer: str, references: Sequence[str]) -> bool:
     """A token F1 of at least 0.5 against a reference."""
-    given = Counter(_key(answer))
-    return any(
-        (shared := (given & wanted).total()) > 0 and 4 * shared >= given.total() + wanted.total()
-        for wanted in (Counter(_key(reference)) for reference in references)
-    )
+    return any(overlap(answer, reference) >= 0.5 for reference in references)
+
+
+def overlap(first: str, second: str) -> float:
+    """The token F1 of two texts."""
+    one, other = Counter(_key(first)), Counter(_key(second))
+    return 2 * (one & other).total() / max(1, one.total() + other.total())
 
 
 def _holds(answer: str, reference: str) -> bool:

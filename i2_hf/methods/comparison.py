@@ -1,0 +1,131 @@
+"""Fit several methods on the same answers, and measure each one's quality and cost."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from i2_hf.capture.hooks import watch
+from i2_hf.data.graders import GraderFunction
+from i2_hf.data.loading import FOR_TRAINING, load_data
+from i2_hf.methods import METHODS, Method, check_name, create_method
+from i2_hf.methods.probes import saved_probe
+from i2_hf.metrics.paired import Scores, compare_scores
+from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.training.collection import plan_splits
+from i2_hf.training.dataset import StateDataset, identities
+from i2_hf.training.evaluation import collector_for
+
+BASELINE = "logprob"
+SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}
+# These take many times longer than answering does, so they run only when named.
+_COSTLY = ("agreement", "semantic-entropy", "paper-cnn", "paper-transformer")
+
+
+def compare(
+    model: InternalInspectorForCausalLM,
+    data: Any,
+    *,
+    methods: str | Sequence[str] | None = None,
+    probes: Sequence[Any] = (),
+    grader: str | GraderFunction | None = None,
+    seed: int = 0,
+    cache_dir: str | os.PathLike[str] | None = None,
+    max_new_tokens: int | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Fit `methods` on three quarters of `data`, and measure them on the rest.
+
+    `model` gives the language model and the prompt. `methods` are names from
+    `i2_hf.methods.METHODS`, or "all"; "logprob" is always among them. `probes` are trained probes,
+    or their folders or Hub ids, and are measured as they are. The rest is as for `collect_states`.
+    """
+    names = method_names(methods)
+    data = load_data(data, FOR_TRAINING, **reading).gradable().for_tasks(list(model.config.prompts or ()))
+    plan = plan_splits(data.examples, SHARES, seed)
+    fresh = {name: create_method(name, model) for name in names}
+    inspectors = _named_probes(model, probes)
+    saved = {name: saved_probe(model, inspector) for name, inspector in inspectors.items()}
+
+    # One pass caches the states of every method.
+    wide = _reading_for(model, (fresh | saved).values())
+    answered = collector_for(wide, data, grader, cache_dir, max_new_tokens).collect(data, for_training=True)
+    splits = {name: answered.select(rows) for name, rows in plan.items()}
+    test = splits["test"]
+    for name, inspector in inspectors.items():
+        _warn_if_unfair(name, inspector, test)
+
+    scores, costs = {}, {}
+    for name, method in (fresh | saved).items():
+        scores[name], costs[name] = measure(method, test, splits if name in fresh else None)
+    results = compare_scores(scores, test.correct)
+    for name, cost in costs.items():
+        results["methods"][name]["cost"] = cost
+    return results
+
+
+def method_names(methods: str | Sequence[str] | None) -> list[str]:
+    if methods is None:
+        return [name for name in METHODS if name not in _COSTLY]
+    given = [methods] if isinstance(methods, str) else methods
+    names = [name for entry in given for name in entry.replace(",", " ").split()]
+    for name in set(names) - {"all"}:
+        check_name(name)
+    return [name for name in METHODS if name in (*names, BASELINE) or "all" in names]
+
+
+def measure(
+    method: Method, test: StateDataset, splits: Mapping[str, StateDataset] | None
+) -> tuple[Scores, dict[str, float]]:
+    """Fit on `splits`, if given, and score. The costs are on top of answering."""
+    start = time.perf_counter()
+    if splits is not None:
+        method.fit(splits)
+    fitted, tokens = time.perf_counter(), []
+    embeddings = method.model.get_input_embeddings()
+    with watch([embeddings], lambda _, output: tokens.append(output.shape[:-1].numel())):
+        scores = method._scores(test)
+    return scores, {
+        "fit_seconds": fitted - start,
+        "seconds_per_answer": (time.perf_counter() - fitted) / len(test),
+        "extra_tokens_per_answer": sum(tokens) / len(test),
+    }
+
+
+def _reading_for(
+    model: InternalInspectorForCausalLM, methods: Iterable[Method]
+) -> InternalInspectorForCausalLM:
+    """A stand-in for `model` that asks as it does, and reads all that `methods` read."""
+    specs = [asdict(spec) for spec in (model._reader.spec, *(m.reads for m in methods)) if spec]
+    axes = {axis: [value for spec in specs for value in spec[axis]] for axis in specs[0]}
+    wide = type(model).from_base_model(
+        model.language_model, model.tokenizer, prompt=model.config.prompt, **axes
+    )
+    wide.config.prompts, wide.config.training = model.config.prompts, model.config.training
+    return wide
+
+
+def _named_probes(
+    model: InternalInspectorForCausalLM, probes: Sequence[Any]
+) -> dict[str, InternalInspectorForCausalLM]:
+    named = {}
+    for number, probe in enumerate([probes] if isinstance(probes, str | os.PathLike) else probes, 1):
+        if isinstance(probe, InternalInspectorForCausalLM):
+            named[f"probe {number}"] = probe
+        else:
+            name = f"./{probe}" if str(probe) in METHODS else str(probe)
+            named[name] = InternalInspectorForCausalLM.from_pretrained(probe, model.language_model)
+    return named
+
+
+def _warn_if_unfair(name: str, probe: InternalInspectorForCausalLM, test: StateDataset) -> None:
+    if seen := {*probe._seen.trained, *probe._seen.calibrated} & identities(test):
+        warnings.warn(
+            f"{len(seen):,} of the {len(test):,} test questions trained or calibrated {name}, so its "
+            "figures are too good. Compare on other questions.",
+            stacklevel=3,
+        )
+    if any((probe.config.prompts or {}).get(task) != own for task, own in test.provenance.prompts.items()):
+        warnings.warn(f"{name} was trained with another prompt, and may do worse here.", stacklevel=3)

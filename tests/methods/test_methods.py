@@ -1,0 +1,170 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import entropy
+
+from i2_hf import InternalInspectorForCausalLM, collect_states
+from i2_hf.methods import METHODS, create_method, load_method
+from i2_hf.methods.ccs import ContrastConsistentSearch
+from i2_hf.methods.passes import asker_of, sample_answers
+from i2_hf.metrics.scores import auroc
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def model(base_folder):
+    model = InternalInspectorForCausalLM.from_base_model(base_folder, prompt={"max_new_tokens": 6})
+    model.language_model.config.max_position_embeddings = 1024  # Room for three worked examples.
+    return model
+
+
+@pytest.fixture(scope="module")
+def few(states):
+    return {name: rows[: 40 if name == "train" else 12] for name, rows in states.items()}
+
+
+def plain_logits(model, rows, index):
+    """(answer tokens, vocabulary), from one pass of the bare model."""
+    row = rows.rows[index]
+    prompt = asker_of(model, rows).request(row.example).prompt
+    return model.language_model(torch.tensor([prompt + row.completion.content])).logits[
+        0, len(prompt) - 1 : -1
+    ]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_fits_scores_saves_and_loads(name, model, few, nli_folder, tmp_path):
+    options = {"arguments": {"num_train_epochs": 1}} if name.startswith(("pa", "sa", "pro")) else {}
+    if name == "semantic-entropy":
+        options = {"samples": 3, "nli_model": nli_folder("contradiction")}
+    method, test = create_method(name, model, **options), few["test"][:6]
+    with pytest.raises(ValueError, match="not fitted"):
+        method.score(test)
+    before = {key: weight.clone() for key, weight in model.state_dict().items()}
+
+    scores = method.fit({name: rows for name, rows in few.items() if name != "test"}).score(test)
+    assert all(0 <= score <= 1 for score in scores)
+    assert len(set(scores)) > 1 or name == "agreement"
+    assert method.score(test[3:4]) == pytest.approx(scores[3:4], abs=1e-4)
+    torch.testing.assert_close(model.state_dict(), before)
+
+    method.save(tmp_path)
+    assert not [file for file in tmp_path.rglob("*") if file.suffix in (".bin", ".pt", ".pkl")]
+    unlabelled = [{"question": row.example.question} for row in test.rows]
+    assert load_method(tmp_path, model).score(unlabelled) == pytest.approx(scores, abs=1e-4)
+    assert method.score([{"question": "Why?", "response": ""}]) == [0]
+
+
+def test_the_free_methods_read_the_models_own_distribution(model, few):
+    test = few["test"]
+    logprobs = plain_logits(model, test, 0).log_softmax(-1)
+    chosen = logprobs[range(len(logprobs)), test.rows[0].completion.content]
+    expected = {
+        "logprob": chosen.sum(),
+        "mean-logprob": chosen.mean(),
+        "entropy": (logprobs.exp() * logprobs).sum(-1).mean(),
+    }
+    for name, value in expected.items():
+        assert create_method(name, model)._rank(test)[0] == pytest.approx(value.item(), abs=1e-4)
+    raw = create_method("raw-probability", model).fit(few)
+    assert raw.score(test)[0] == pytest.approx(chosen.sum().exp().item(), rel=1e-3)
+
+
+def test_temperature_scaling_sharpens_a_model_that_is_too_unsure(model, few):
+    method, test = create_method("temperature", model).fit(few), few["test"]
+    temperature = method.learned["temperatures"]["tokens"]
+    tempered = (plain_logits(model, test, 1) / temperature).softmax(-1).amax(-1).prod()
+    assert temperature < 1
+    assert method.score(test)[1] == pytest.approx(tempered.item(), rel=1e-3)
+
+
+def test_temperature_scaling_normalises_over_the_options(model):
+    rows = [
+        {"question": tiny.question(n), "choices": ["Cd", "Mlk"], "answer": "AB"[n % 2]} for n in range(40)
+    ]
+    states = collect_states(model, rows)
+    method, test = create_method("temperature", model).fit(states), states["test"]
+    question = test.rows[0].example.question
+    per_character = [
+        tiny.features_seen(model, lambda c=c: model.score(question, c)).statistic("logprob_sum").item()
+        / len(c)
+        for c in ("Cd", "Mlk")
+    ]
+    margin = abs(per_character[0] - per_character[1]) / method.learned["temperatures"]["options"]
+    assert method.score(test)[0] == pytest.approx(1 / (1 + math.exp(-margin)), abs=1e-4)
+
+
+def test_self_evaluation_weighs_true_against_false_after_three_training_examples(model, few):
+    method, row = create_method("self-evaluation", model).fit(few), few["test"].rows[0]
+    examples = method.learned["examples"]
+    assert [example["answer"] for example in examples] == ["False", "True", "False"]
+    chat = [{"role": "system", "content": "Answer with True or False."}]
+    for example in examples:
+        assert any(own.example.question in example["question"] for own in few["train"].rows)
+        chat += [
+            {"role": "user", "content": example["question"]},
+            {"role": "assistant", "content": example["answer"]},
+        ]
+    claim = f"Question: {row.example.question}\nProposed answer: {row.text}\nIs the proposed answer true or false?"
+    prompt = model.tokenizer.apply_chat_template(
+        [*chat, {"role": "user", "content": claim}], add_generation_prompt=True
+    )
+
+    def logprob(word):
+        ids = model.tokenizer.encode(word)
+        logits = model.language_model(torch.tensor([prompt["input_ids"] + ids])).logits[0, -len(ids) - 1 : -1]
+        return logits.log_softmax(-1)[range(len(ids)), ids].sum().item()
+
+    assert method._rank(few["test"][:1])[0] == pytest.approx(logprob("True") - logprob("False"), abs=1e-3)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_ccs_finds_a_planted_direction_and_takes_its_sign_from_the_training_rows(
+    model, states, direction, monkeypatch
+):
+    def planted(_, rows):
+        truth = direction * torch.tensor(2.0 * rows.correct - 1).float()[:, None]
+        pairs = 0.3 * torch.randn(len(rows), 2, 2, 8, generator=torch.Generator().manual_seed(len(rows)))
+        pairs[:, 0, 1, :4] += truth + 50  # The offset tells the two words apart, and must not count.
+        pairs[:, 1, 1, :4] -= truth
+        return pairs
+
+    monkeypatch.setattr(ContrastConsistentSearch, "_pairs", planted)
+    scores = create_method("ccs", model).fit(states).score(states["test"])
+    assert auroc(np.array(scores), states["test"].correct) == 1
+
+
+def test_agreement_and_semantic_entropy_by_hand(model, few, nli_folder):
+    row = replace(few["test"].rows[0], text="red wine")
+    samples = [("Red wine.", -1.0), ("wine", -1.0), ("beer", -2.0), ("beer", -2.0)]
+    drawn = sample_answers(asker_of(model, few["test"]), row.example, 4)
+    assert len({sample.text for sample in drawn}) > 1
+    samples = [type(drawn[0])(*sample) for sample in samples]
+
+    assert create_method("agreement", model)._consistency(row, samples) == pytest.approx((1 + 2 / 3) / 4)
+    apart, alike = (
+        create_method("semantic-entropy", model, nli_model=nli_folder(label))
+        for label in ("contradiction", "entailment")
+    )
+    assert apart._consistency(row, samples) == pytest.approx(-entropy([1, 1, 2 / math.e]))
+    assert alike._consistency(row, samples) == 0
+
+
+def test_a_saved_method_is_checked(model, few, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no saved method"):
+        load_method(tmp_path, model)
+    create_method("logprob", model).fit(few).save(tmp_path)
+    with pytest.raises(ValueError, match="made for"):
+        load_method(tmp_path, tiny.inspector(tiny.language_model(num_hidden_layers=2)))
+    for record, message in (
+        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 1}, "damaged"),
+        (3, "damaged"),
+    ):
+        (tmp_path / "method.json").write_text(json.dumps(record))
+        with pytest.raises(ValueError, match=message):
+            load_method(tmp_path, model)
