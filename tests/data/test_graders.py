@@ -159,3 +159,16 @@ def test_calibrated_math_is_seeded_and_its_answers_pass_its_own_grading():
 def test_questions_with_many_answers_are_graded_by_their_rule(rule, right, wrong):
     row = {"answer": "0", "rule": rule, "subtask": ""}
     assert [answer for answer in right + wrong if grade(row, answer)] == right
+
+
+@pytest.mark.parametrize(
+    ("question", "references", "answer", "right"),
+    [
+        ("Which fruit is the alligator pear?", ("Avocado", "Alligator pear"), "The alligator pear.", False),
+        ("Which fruit is the alligator pear?", ("Avocado", "Alligator pear"), "The avocado.", True),
+        ("Is it Paris or Lyon?", ("Paris, France", "Paris"), "Paris", True),
+        ("Who is buried in Grant's Tomb?", ("Grant", "Ulysses"), "Grant", True),
+    ],
+)
+def test_repeating_the_question_is_no_answer(question, references, answer, right):
+    assert Grader()(Example(question, references=references), answer) is right

@@ -35,11 +35,16 @@ def exact(answer: str, references: Sequence[str]) -> bool:
     return any(_key(answer) == _key(reference) != [] for reference in references)
 
 
-def contains(answer: str, references: Sequence[str]) -> bool:
-    """A reference's words, whole and in order, somewhere in the answer and not denied there."""
-    return exact(answer, references) or any(
-        _holds(answer, reference) or _holds_items(answer, reference) for reference in references
-    )
+def contains(answer: str, references: Sequence[str], question: str = "") -> bool:
+    """A reference's words, whole and in order, somewhere in the answer and not denied there.
+
+    An alias that the question holds does not count: "Which fruit is the alligator pear?" is not
+    answered by "alligator pear". A question that offers its answer, as in "A or B?", is exempt.
+    """
+    named = [r for r in references if exact(answer, [r]) or _holds(answer, r) or _holds_items(answer, r)]
+    if not named or "or" in words(question) or _holds(question, references[0]):
+        return bool(named)
+    return not all(_holds(question, reference) for reference in named)
 
 
 def f1(answer: str, references: Sequence[str]) -> bool:
