@@ -28,9 +28,8 @@ def main(few: int = 2_000) -> None:
             read_small, read_large = (partial(load_data, path, FOR_TRAINING) for path in (small, large))
             read_small()
             print(f"{suffix}, ten times the rows: {ratio(read_large, read_small, 3)}")
-            print(
-                f"{suffix}, all rows over the first 100: {ratio(read_large, partial(read_large, limit=100), 3)}"
-            )
+            read_start = partial(read_large, limit=100)
+            print(f"{suffix}, all rows over the first 100: {ratio(read_large, read_start, 3)}")
 
 
 if __name__ == "__main__":

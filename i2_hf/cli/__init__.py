@@ -1,5 +1,6 @@
 """The `i2-hf` command. Results go to standard output; progress and warnings to standard error."""
 
+import io
 import os
 import sys
 import warnings
@@ -31,6 +32,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's own encoding may not hold an answer.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.filterwarnings("default", category=UserWarning)
         warnings.showwarning = _show_warning

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from i2_hf.calibration.scaling import fit_scaling
 from i2_hf.capture.features import FeatureSpec, Trace
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Choose
@@ -38,8 +39,13 @@ class ContrastConsistentSearch(Method):
             tensors = {"mean": mean, "scale": scale, "weight": weight, "bias": bias}
             for sign in (1, -1):
                 learned = {"layer": layer, "sign": sign} | {name: t.tolist() for name, t in tensors.items()}
-                candidates.append((auroc(_belief(states, learned), rows.correct), learned))
-        return max(candidates, key=lambda candidate: candidate[0])[1]
+                candidates.append((_belief(states, learned), learned))
+        belief, learned = max(candidates, key=lambda candidate: auroc(candidate[0], rows.correct))
+        return learned | {"scaling": fit_scaling(belief, rows.correct)}
+
+    def _calibrate(self, rows: StateDataset) -> dict[str, Any]:
+        """The search saw no label, so its own rows served, which saves a pass over these."""
+        return dict(self.learned["scaling"])
 
     def _rank(self, rows: StateDataset) -> Floats:
         return _belief(self._pairs(rows)[:, :, self.learned["layer"]], self.learned)

@@ -24,9 +24,9 @@ class SelfEvaluation(Method):
 
     def _rank(self, rows: StateDataset) -> Floats:
         requests = verdict_requests(self.model, rows, self.learned["examples"])
-        return torch.stack(read_options(self.model._reader, requests, _log_odds, self.name)).double().numpy()
+        return torch.stack(read_options(self.model._reader, requests, log_odds, self.name)).double().numpy()
 
 
-def _log_odds(_request: Choose, traces: list[Trace]) -> Tensor:
+def log_odds(_request: Choose, traces: list[Trace]) -> Tensor:
     true, false = traces
     return true.logprobs.sum() - false.logprobs.sum()

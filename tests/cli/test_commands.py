@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -202,9 +203,15 @@ def test_a_mistake_gets_one_short_message(cli, jsonl, tmp_path, command, message
     assert not (tmp_path / "out").exists()
 
 
-def test_python_dash_m():
-    done = subprocess.run([sys.executable, "-m", "i2_hf", "--help"], capture_output=True, text=True)
-    assert done.returncode == 0
-    assert all(
-        name in done.stdout for name in ("demo", "fit", "ask", "score", "evaluate", "calibrate", "push")
-    )
+def test_python_dash_m_prints_any_text_whatever_the_locale(jsonl):
+    command = [
+        "-m",
+        "i2_hf",
+        "preview",
+        "--json",
+        "--data",
+        jsonl([{"question": "北京\xa0é?", "answer": "x"}]),
+    ]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([sys.executable, *command], capture_output=True, env=environment)
+    assert json.loads(done.stdout)["question"] == "北京 é?"

@@ -109,7 +109,8 @@ def test_self_evaluation_weighs_true_against_false_after_three_training_examples
             {"role": "user", "content": example["question"]},
             {"role": "assistant", "content": example["answer"]},
         ]
-    claim = f"Question: {row.example.question}\nProposed answer: {row.text}\nIs the proposed answer true or false?"
+    claim = f"Question: {row.example.question}\nProposed answer: {row.text}\n"
+    claim += "Is the proposed answer true or false?"
     prompt = model.tokenizer.apply_chat_template(
         [*chat, {"role": "user", "content": claim}], add_generation_prompt=True
     )

@@ -1,0 +1,43 @@
+"""`python -m benchmarks.paper run DATA` computes the cells that are missing; `tables` shows them."""
+
+import warnings
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from benchmarks.paper import ablations, cells, halueval, in_domain, transfer
+from benchmarks.paper.bench import SIZES, Bench
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+SizeName = Literal["small", "full"]
+
+
+@app.command()
+def run(
+    data: Annotated[Path, typer.Argument(help="A folder of splits for each dataset.")],
+    only: Annotated[list[str] | None, typer.Option(help="Cells to compute, such as 'tasks/mmlu/*'.")] = None,
+    size: SizeName = "small",
+    results: Path = cells.RESULTS,
+) -> None:
+    warnings.simplefilter("ignore", UserWarning)  # Transfer and ablations set them off on purpose.
+    bench = Bench(data, SIZES[size])
+    for study in (in_domain, transfer, ablations, halueval):
+        for name, compute in study.cells(bench):
+            path = results / size / f"{name}.json"
+            if not path.exists() and any(fnmatch(name, pattern) for pattern in only or ["*"]):
+                cells.save(path, compute())
+                cells.read(path.parent)
+                print(f"Saved {name}", flush=True)
+
+
+@app.command()
+def tables(size: SizeName = "small", results: Path = cells.RESULTS) -> None:
+    """Rewrite the tables and plots of docs/paper.md and the README."""
+    from benchmarks.paper.pages import rewrite
+
+    rewrite(results / size)
+
+
+app()

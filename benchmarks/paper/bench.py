@@ -1,0 +1,104 @@
+"""The models and rows of the studies, at a size for two CPU cores and at the paper's."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from i2_hf import InternalInspectorForCausalLM, collect_states
+from i2_hf.data.splits import deal
+from i2_hf.training.dataset import StateDataset
+
+TASKS = {
+    "trivia_qa": "TriviaQA",
+    "mmlu": "MMLU",
+    "commonsense_qa": "CommonsenseQA",
+    "boolq": "BoolQ",
+    "squad": "SQuAD",
+    "openbookqa": "OpenBookQA",
+}
+DATASETS = TASKS | {"sciq": "SciQ"}
+SHARES = {"train": 0.7, "validation": 0.15, "calibration": 0.15}
+_LONG = ("boolq", "squad")
+
+Splits = dict[str, StateDataset]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How many are read of the train and of the test file. None reads them all."""
+
+    train: int | None = None
+    test: int | None = None
+    # Methods that run the language model again get fewer.
+    costly_train: int | None = None
+    costly_test: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Size:
+    model: str
+    halueval_model: str
+    model_sizes: tuple[str, ...] = ()
+    short: Rows = field(default_factory=Rows)
+    long: Rows = field(default_factory=Rows)
+    across_sizes: Rows = field(default_factory=Rows)
+    halueval: dict[str, int] = field(default_factory=dict)
+    paper_epochs: int = 12
+
+    def rows(self, dataset: str) -> Rows:
+        return self.long if dataset in _LONG else self.short
+
+
+_SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
+SIZES = {
+    "small": Size(
+        model=_SMOL.format("360M"),
+        halueval_model=_SMOL.format("135M"),
+        model_sizes=tuple(map(_SMOL.format, ("135M", "360M", "1.7B"))),
+        short=Rows(1500, 600, 200, 300),
+        long=Rows(800, 400, 150, 200),
+        across_sizes=Rows(800, 500),
+        halueval={"qa": 250, "dialogue": 150, "summarization": 60},
+        paper_epochs=4,
+    ),
+    "full": Size(model="meta-llama/Llama-2-7b-hf", halueval_model="meta-llama/Llama-2-7b-hf"),
+}
+
+
+@cache
+def load(name: str) -> InternalInspectorForCausalLM:
+    """A probe that reads every state, so that the cache serves every method and ablation."""
+    placement = {"device_map": "auto"} if torch.accelerator.is_available() else {}
+    return InternalInspectorForCausalLM.from_base_model(name, model_kwargs=placement, layers="all")
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    size: Size
+
+    @property
+    def model(self) -> InternalInspectorForCausalLM:
+        return load(self.size.model)
+
+    @cache  # noqa: B019  # One bench lives as long as the process.
+    def splits(self, dataset: str) -> Splits:
+        return self.collect(self.model, dataset, self.size.rows(dataset))
+
+    def collect(self, model: InternalInspectorForCausalLM, dataset: str, rows: Rows) -> Splits:
+        fitting = collect_states(model, self.data / dataset, split="train", limit=rows.train, shares=SHARES)
+        test = collect_states(model, self.data / dataset, split="test", limit=rows.test, shares={"test": 1})
+        return fitting | test
+
+    def paper_training(self) -> dict[str, Any]:
+        on_cpu = self.model.device.type == "cpu"
+        mixed = self.model.dtype == torch.bfloat16
+        return {"num_train_epochs": self.size.paper_epochs, "bf16": mixed, "use_cpu": on_cpu}
+
+
+def dealt(rows: StateDataset, shares: dict[str, float]) -> Splits:
+    plan = deal([row.group for row in rows.rows], shares, seed=0)
+    return {name: rows.select(indices) for name, indices in plan.items()}

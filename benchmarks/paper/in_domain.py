@@ -1,0 +1,41 @@
+"""Every method on each task, and the default probe on models of three sizes."""
+
+from functools import partial
+from typing import Any
+
+from benchmarks.paper.bench import DATASETS, TASKS, Bench, load
+from benchmarks.paper.cells import Cell, Study, measured
+from i2_hf.methods import create_method
+
+FREE = ("raw-probability", "logprob", "mean-logprob", "entropy", "saplma-final", "saplma-middle", "probe")
+COSTLY = ("temperature", "self-evaluation", "ccs")
+PAPER: dict[str, dict[str, Any]] = {
+    "paper-cnn": {"name": "paper-cnn"},
+    "paper-cnn-plain": {"name": "paper-cnn", "contrastive_weight": 0},
+    "paper-transformer": {"name": "paper-transformer"},
+}
+
+
+def cells(bench: Bench) -> Study:
+    for dataset in DATASETS:
+        for name in (*FREE, *COSTLY, *PAPER) if dataset in TASKS else ("logprob", "probe"):
+            yield f"tasks/{dataset}/{name}", partial(_method, bench, dataset, name)
+    for model in bench.size.model_sizes:
+        for name in ("logprob", "probe"):
+            yield f"sizes/{model.rpartition('/')[2]}/{name}", partial(_size, bench, model, name)
+
+
+def _method(bench: Bench, dataset: str, name: str) -> Cell:
+    splits, rows = bench.splits(dataset), bench.size.rows(dataset)
+    test, options = splits["test"], {"name": name}
+    if name in PAPER:
+        options = PAPER[name] | {"arguments": bench.paper_training()}
+    if name in COSTLY:
+        splits = {split: own[: rows.costly_train] for split, own in splits.items()}
+        test = test[: rows.costly_test]
+    return measured(create_method(model=bench.model, **options), test, splits)
+
+
+def _size(bench: Bench, model: str, name: str) -> Cell:
+    splits = bench.collect(load(model), "trivia_qa", bench.size.across_sizes)
+    return measured(create_method(name, load(model)), splits["test"], splits)
