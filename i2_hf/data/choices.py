@@ -32,7 +32,7 @@ def parse_options(value: Any) -> Options:
         if written and separator is None:
             raise ValueError(f"expected the choices as a list, or split by | or ;, found {written!r}")
         value = written.split(separator)
-    texts = tuple(values.phrase(option) for option in value)
+    texts = tuple(values.text(option).strip() for option in value)
     if len(texts) > len(LETTERS):
         raise ValueError(f"a question may have at most {len(LETTERS)} choices")
     return Options(texts, tuple(values.text(label) for label in labels))

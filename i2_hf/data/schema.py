@@ -85,7 +85,7 @@ class Schema:
             raise Skip("it has no response")
         return Example(
             # A chat turn stays as it was, so that it scores as it did live.
-            question=values.text(question) if chat else values.phrase(question),
+            question=values.text(question) if chat else values.text(question).strip(),
             history=tuple(turns),
             context=values.passage(self._cell(row, "context")) or None,
             response=response if has_response else None,
@@ -130,8 +130,8 @@ class Schema:
         if self.columns.distractors and self.asked_task == MULTIPLE_CHOICE:
             cells = [self._cell(row, "answer"), *map(row.get, self.columns.distractors)]
             question = values.text(self._cell(row, "question"))
-            return shuffled([values.phrase(cell) for cell in cells], question)
-        texts = [values.phrase(row.get(name)) for name in self.columns.options]
+            return shuffled([values.text(cell).strip() for cell in cells], question)
+        texts = [values.text(row.get(name)).strip() for name in self.columns.options]
         while texts and not texts[-1]:
             texts.pop()
         return Options(tuple(texts))

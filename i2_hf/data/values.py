@@ -30,11 +30,6 @@ def text(value: Any) -> str:
     return str(value).encode(errors="replace").decode()
 
 
-def phrase(value: Any) -> str:
-    """Text without outer spaces, and without the no-break ones that pasting leaves."""
-    return text(value).replace("\xa0", " ").strip()
-
-
 def structure(value: Any) -> Any:
     """A list or dict that was written out as JSON, Python or NumPy text; other values unchanged."""
     if hasattr(value, "tolist"):
@@ -65,9 +60,9 @@ def references(value: Any) -> tuple[str, ...]:
             raise ValueError(f"the answer has keys {list(value)}, and no `text` or `value`")
         value = known
     if isinstance(value, list | tuple):
-        nested = (references(v) if isinstance(v, list | Mapping) else (phrase(v),) for v in value)
-        return tuple(dict.fromkeys(r for group in nested for r in group if r))
-    written = phrase(value)
+        nested = (references(v) if isinstance(v, list | Mapping) else (text(v),) for v in value)
+        return tuple(dict.fromkeys(r.strip() for group in nested for r in group if r.strip()))
+    written = text(value).strip()
     if solution := re.search(r"####\s*(\S.*)\Z", written):  # GSM8K's worked solutions
         written = solution[1]
     return (written,) if written else ()

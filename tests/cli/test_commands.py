@@ -210,7 +210,7 @@ def test_python_dash_m_prints_any_text_whatever_the_locale(jsonl):
         "preview",
         "--json",
         "--data",
-        jsonl([{"question": "北京\xa0é?", "answer": "x"}]),
+        jsonl([{"question": "北京 é?", "answer": "x"}]),
     ]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run([sys.executable, *command], capture_output=True, env=environment)
