@@ -59,7 +59,7 @@ class InternalInspectorConfig(PreTrainedConfig):
     dropout: float = 0.1
     state_types: Any = STATE_TYPES
     layers: Any = None
-    positions: Any = POSITIONS
+    positions: Any = ("answer_last", "answer_mean")
     token_statistics: bool = True
     contrastive_loss: str = "supervised"
     contrastive_weight: float = 0.1
@@ -102,7 +102,7 @@ class InternalInspectorConfig(PreTrainedConfig):
 
     @property
     def state_shape(self) -> tuple[int, int, int, int]:
-        """The shape of one row's states: (positions, layers, state types, hidden)."""
+        """The shape of one row's states as the encoder gets them: (positions, layers, state types, hidden)."""
         if not self.language_model:
             raise ValueError("This config names no language model. Use `from_base_model`.")
         axes = len(self.positions), len(self.layers), len(self.state_types)
@@ -110,7 +110,9 @@ class InternalInspectorConfig(PreTrainedConfig):
 
 
 def feature_spec(config: InternalInspectorConfig) -> FeatureSpec:
-    return FeatureSpec(tuple(config.positions), tuple(config.layers), tuple(config.state_types))
+    """The prompt's states always come first: the forecast and the familiarity check read them."""
+    positions = tuple(dict.fromkeys(["prompt", *config.positions]))
+    return FeatureSpec(positions, tuple(config.layers), tuple(config.state_types))
 
 
 def with_preset(preset: str = "default", **settings: Any) -> dict[str, Any]:

@@ -151,11 +151,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     def forecast(self, questions: Question | Iterable[Question]) -> list[float]:
         """The chance that the answer will be right, before any of it is written."""
         scaling = scaling_of(self.config, "forecast")
-        if self.probe.forecast is None or scaling is None:
-            raise ValueError(
-                'A forecast needs a trained probe whose `positions` include "prompt", for a model '
-                "that answers without a thinking section."
-            )
+        if scaling is None:
+            raise ValueError("A forecast needs a trained probe, and answers without a thinking section.")
         examples, asker = self._examples(questions), self._asker()
         self._cautions.examples(examples)
         nothing = Completion([], 0, 0, stopped=True)
@@ -326,4 +323,4 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         return list(judge(self.probe, self.config, [self._pool(traces)]).confidence)
 
     def _pool(self, traces: list[Trace]) -> Features:
-        return Features.concat([trace.pool(self.config.positions) for trace in traces])
+        return Features.concat([trace.pool(self._reader.spec.positions) for trace in traces])

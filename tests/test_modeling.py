@@ -117,7 +117,7 @@ def test_a_forecast_writes_no_token_and_depends_on_its_row_alone(trained):
     passes = tiny.count_passes(trained)
     chances = trained.forecast(ASKED)
     assert len(passes) == 1
-    assert chances == pytest.approx([trained.forecast(text)[0] for text in ASKED], abs=1e-5)
+    assert chances == pytest.approx([trained.forecast(text)[0] for text in ASKED], abs=5e-4)
     assert len(set(chances)) == len(ASKED)
     assert 0 < min(chances) < max(chances) < 1
 

@@ -22,10 +22,10 @@ def run(
     results: Path = cells.RESULTS,
 ) -> None:
     warnings.simplefilter("ignore", UserWarning)  # Transfer and ablations set them off on purpose.
-    bench = Bench(data, SIZES[size])
+    bench = Bench(data, results / size, SIZES[size])
     for study in (in_domain, transfer, ablations, halueval):
         for name, compute in study.cells(bench):
-            path = results / size / f"{name}.json"
+            path = bench.results / f"{name}.json"
             if not path.exists() and any(fnmatch(name, pattern) for pattern in only or ["*"]):
                 cells.save(path, compute())
                 cells.read(path.parent)

@@ -1,14 +1,19 @@
 """The models and rows of the studies, at a size for two CPU cores and at the paper's."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import astuple, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from i2_hf import InternalInspectorForCausalLM, collect_states
+from benchmarks.paper.cells import save
+from i2_hf import InternalInspectorForCausalLM
+from i2_hf.capture.content import Completion
+from i2_hf.data.loading import load_data
 from i2_hf.data.splits import deal
+from i2_hf.training.collection import Collector
 from i2_hf.training.dataset import StateDataset
 
 TASKS = {
@@ -78,6 +83,7 @@ def load(name: str) -> InternalInspectorForCausalLM:
 @dataclass(frozen=True)
 class Bench:
     data: Path
+    results: Path
     size: Size
 
     @property
@@ -89,9 +95,27 @@ class Bench:
         return self.collect(self.model, dataset, self.size.rows(dataset))
 
     def collect(self, model: InternalInspectorForCausalLM, dataset: str, rows: Rows) -> Splits:
-        fitting = collect_states(model, self.data / dataset, split="train", limit=rows.train, shares=SHARES)
-        test = collect_states(model, self.data / dataset, split="test", limit=rows.test, shares={"test": 1})
-        return fitting | test
+        train, test = (
+            self._answer(model, dataset, "train", rows.train),
+            self._answer(model, dataset, "test", rows.test),
+        )
+        return dealt(train, SHARES) | {"test": test}
+
+    def _answer(
+        self, model: InternalInspectorForCausalLM, dataset: str, split: str, limit: int | None
+    ) -> StateDataset:
+        """Answers are kept with the results, as rounding on other hardware would change a few."""
+        data = load_data(self.data / dataset, [split], limit=limit).gradable()
+        collector = Collector(model, "auto", None, None)
+        name = model.config.base_model_name_or_path.rpartition("/")[2]
+        file = self.results / "answers" / name / f"{dataset}-{split}-{len(data.examples)}.json"
+        if file.exists():
+            kept = [Completion(*row) for row in json.loads(file.read_text())]
+            collector.cache.add_answers(zip(map(collector.asker.request, data.examples), kept, strict=True))
+        rows = collector.collect(data)
+        if not file.exists():
+            save(file, [astuple(row.completion) for row in rows.rows])
+        return rows
 
     def paper_training(self) -> dict[str, Any]:
         on_cpu = self.model.device.type == "cpu"

@@ -33,8 +33,8 @@ def measured(method: Method, test: StateDataset, splits: dict[str, StateDataset]
     }
 
 
-def save(path: Path, cell: Cell) -> None:
-    write_text(path, json.dumps(cell, separators=(",", ":")) + "\n")
+def save(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, separators=(",", ":")) + "\n")
 
 
 def read(folder: Path) -> dict[str, Cell]:
@@ -43,7 +43,7 @@ def read(folder: Path) -> dict[str, Cell]:
     longest = max((cell["correct"] for cell in cells.values()), key=len, default="")
     if not all(longest.startswith(cell["correct"]) for cell in cells.values()):
         raise ValueError(
-            f"The cells in {folder} are of different answers, as other hardware can give. "
+            f"The cells in {folder} have different labels, as a changed grader gives. "
             "Delete the folder and run again."
         )
     return cells

@@ -21,6 +21,8 @@ from i2_hf.training.collection import Collector
 from i2_hf.training.dataset import StateDataset
 
 KINDS = ("qa", "dialogue", "summarization")
+_JUDGES = ("zero-shot", "with-knowledge", "chain-of-thought")
+DETECTORS = ("length", "logprob", *_JUDGES, "ccs", "saplma-final", "paper-cnn", "probe")
 _SHARES = {"train": 0.2, "validation": 0.05, "calibration": 0.05, "test": 0.7}
 _REASONING_TOKENS = 32
 
@@ -62,10 +64,10 @@ class Judge(Method):
 
 def cells(bench: Bench) -> Study:
     for kind in KINDS:
-        # A summary cannot be judged without its document, so that is no added knowledge.
-        judges = ("zero-shot", "chain-of-thought") + (("with-knowledge",) if kind != "summarization" else ())
-        for name in ("length", "logprob", "saplma-final", "probe", "paper-cnn", "ccs", *judges):
-            yield f"halueval/{kind}/{name}", partial(_cell, bench, kind, name)
+        for name in DETECTORS:
+            # A summary cannot be judged without its document, so that is no added knowledge.
+            if (kind, name) != ("summarization", "with-knowledge"):
+                yield f"halueval/{kind}/{name}", partial(_cell, bench, kind, name)
 
 
 def _cell(bench: Bench, kind: str, name: str) -> Cell:
@@ -73,7 +75,7 @@ def _cell(bench: Bench, kind: str, name: str) -> Cell:
     method: Method
     if name == "length":
         method = Length(model)
-    elif name in ("zero-shot", "with-knowledge", "chain-of-thought"):
+    elif name in _JUDGES:
         method = Judge(model)
         method.knowledge = name == "with-knowledge" or kind == "summarization"
         method.reasoning = name == "chain-of-thought"

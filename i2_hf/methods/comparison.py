@@ -99,7 +99,7 @@ def _reading_for(
 ) -> InternalInspectorForCausalLM:
     """A stand-in for `model` that asks as it does, and reads all that `methods` read."""
     specs = [asdict(spec) for spec in (model._reader.spec, *(m.reads for m in methods)) if spec]
-    axes = {axis: [value for spec in specs for value in spec[axis]] for axis in specs[0]}
+    axes: dict[str, Any] = {axis: [value for spec in specs for value in spec[axis]] for axis in specs[0]}
     wide = type(model).from_base_model(
         model.language_model, model.tokenizer, prompt=model.config.prompt, **axes
     )

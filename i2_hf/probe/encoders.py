@@ -18,7 +18,9 @@ class LinearEncoder(nn.Module):
         self.projection = nn.Linear(inputs, config.embedding_size)
         # Adam moves every weight by about the learning rate. Scaled so, the output moves at a
         # pace that lets the best epoch be found, whatever the model's width.
-        self.scale = 1 / math.sqrt(inputs)
+        self.scale = 2 / math.sqrt(inputs)
+        # Near zero an embedding's direction swings freely, and the contrastive loss drowns the other.
+        nn.init.constant_(self.projection.bias, config.embedding_size**-0.5)
 
     def forward(self, states: Tensor) -> Tensor:
         embedding: Tensor = self.projection(states.flatten(1) * self.scale)

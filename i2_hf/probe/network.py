@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from i2_hf.capture.features import STATISTICS, Features
-from i2_hf.configuration import InternalInspectorConfig
+from i2_hf.configuration import InternalInspectorConfig, feature_spec
 from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.familiarity import Familiarity
 from i2_hf.probe.forecast import Forecast
 
 # Standard deviations. Past this a value is an outlier, and should not decide a confidence alone.
 _CLIP = 6.0
+_LOGPROB_WEIGHT = 0.5
 
 
 class ProbeOutput(NamedTuple):
@@ -51,18 +52,19 @@ class Probe(nn.Module):
     def __init__(self, config: InternalInspectorConfig) -> None:
         super().__init__()
         shape = config.state_shape
-        self.state_scaler = Standardizer(*shape)
+        self.encoded_positions = len(config.positions)
+        self.state_scaler = Standardizer(len(feature_spec(config).positions), *shape[1:])
         self.statistic_scaler = Standardizer(len(STATISTICS))
         self.encoder = find_encoder(config.encoder)(config)
         self.reads_statistics = config.token_statistics
-        width = _output_width(self.encoder, shape) + len(STATISTICS) * self.reads_statistics
-        self.head = _mlp(width, config.dropout) if config.head == "mlp" else nn.Linear(width, 1)
+        widths = _output_width(self.encoder, shape), len(STATISTICS) * self.reads_statistics
+        self.head = _mlp(sum(widths), config.dropout) if config.head == "mlp" else _linear(*widths)
         self.familiarity = Familiarity(shape[-1])
-        self.forecast = Forecast(math.prod(shape[1:])) if "prompt" in config.positions else None
+        self.forecast = Forecast(math.prod(shape[1:]))
 
     def forward(self, features: Features) -> ProbeOutput:
         states, statistics = self.standardize(features)
-        embeddings = self.encoder(states)
+        embeddings = self.encoder(states[:, -self.encoded_positions :])
         inputs = torch.cat([embeddings, statistics], 1) if self.reads_statistics else embeddings
         return ProbeOutput(self.head(inputs)[:, 0], embeddings)
 
@@ -73,6 +75,19 @@ class Probe(nn.Module):
         """The one state that `familiarity` reads: (rows, hidden)."""
         states = features.states
         return states[:, 0, states.shape[2] // 2, 0].to(self.familiarity.mean, copy=True)
+
+
+def _linear(embedding: int, statistics: int) -> nn.Module:
+    """It starts as the answer's log-probability, so that the states need only correct that.
+
+    Few rows then do no worse than the free baseline, and it still has a say on unfamiliar inputs.
+    """
+    from_embedding = (-1) ** torch.arange(embedding) / math.sqrt(embedding)
+    from_statistics = torch.tensor([_LOGPROB_WEIGHT * (name == "logprob_sum") for name in STATISTICS])
+    head = nn.Linear(embedding + statistics, 1)
+    head.weight.data[0] = torch.cat([from_embedding, from_statistics[:statistics]])
+    nn.init.zeros_(head.bias)
+    return head
 
 
 def _mlp(width: int, dropout: float) -> nn.Module:

@@ -22,7 +22,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
 
     learning_rate: float = 1e-3
     weight_decay: float = 0.1
-    num_train_epochs: float = 12
+    num_train_epochs: float = 8
     per_device_train_batch_size: int = 32
     per_device_eval_batch_size: int = 64
     eval_strategy: Any = "epoch"

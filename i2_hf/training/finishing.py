@@ -50,11 +50,9 @@ def record_prompts(model: InternalInspectorForCausalLM, rows: StateDataset) -> N
 
 
 def fit_forecast(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
-    probe = model.probe
-    if probe.forecast is not None:
-        rows = rows.sample(_FORECAST_ROWS)
-        inputs = [probe.forecast.inputs(probe.standardize(batch)) for batch in rows.batches()]
-        probe.forecast.fit(torch.cat(inputs), torch.tensor(rows.correct))
+    probe, rows = model.probe, rows.sample(_FORECAST_ROWS)
+    inputs = [probe.forecast.inputs(probe.standardize(batch)) for batch in rows.batches()]
+    probe.forecast.fit(torch.cat(inputs), torch.tensor(rows.correct))
 
 
 def fit_familiarity(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
@@ -74,7 +72,7 @@ def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> 
         "logprob": fit_scaling(judged.logprob, rows.correct),
     }
     # After a thinking section the "prompt" states are those at its end, which no forecast has.
-    if probe.forecast is not None and not any(row.completion.start for row in rows.rows):
+    if not any(row.completion.start for row in rows.rows):
         scores = torch.cat([probe.forecast(probe.standardize(batch)) for batch in rows.batches()])
         config.calibration["forecast"] = fit_scaling(scores.double().cpu().numpy(), rows.correct)
 
