@@ -102,7 +102,7 @@ class InternalInspectorConfig(PreTrainedConfig):
 
     @property
     def state_shape(self) -> tuple[int, int, int, int]:
-        """The shape of one row's states as the encoder gets them: (positions, layers, state types, hidden)."""
+        """Of one row's states as the encoder gets them: (positions, layers, state types, hidden)."""
         if not self.language_model:
             raise ValueError("This config names no language model. Use `from_base_model`.")
         axes = len(self.positions), len(self.layers), len(self.state_types)

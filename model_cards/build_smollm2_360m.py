@@ -99,7 +99,8 @@ def main(data: Path) -> None:
         folder.mkdir()
         notes = (HERE / f"{NAME}.notes.md").read_text().replace("{results}", results_table(model, data))
         model.tokenizer = None  # Its files are not ours to ship; it is loaded from the base model.
-        SHIPPED.mkdir(exist_ok=True)
+        shutil.rmtree(SHIPPED, ignore_errors=True)
+        SHIPPED.mkdir()
         (SHIPPED / "config.json").touch()  # so that the card's snippet uses `probe_path`
         model.save_pretrained(folder)
         card = (folder / "README.md").read_text().replace("---\n", "---\nlicense: apache-2.0\n", 1)

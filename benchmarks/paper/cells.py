@@ -10,8 +10,9 @@ import numpy as np
 from i2_hf.files import write_text
 from i2_hf.methods import Method
 from i2_hf.methods.comparison import measure
-from i2_hf.metrics.paired import Scores, compare_scores
+from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import Bools
+from i2_hf.metrics.summary import compare_scores
 from i2_hf.training.dataset import StateDataset
 
 RESULTS = Path(__file__).parent / "results"

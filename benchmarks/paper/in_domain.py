@@ -31,7 +31,10 @@ def _method(bench: Bench, dataset: str, name: str) -> Cell:
     if name in PAPER:
         options = PAPER[name] | {"arguments": bench.paper_training()}
     if name in COSTLY:
-        splits = {split: own[: rows.costly_train] for split, own in splits.items()}
+        each = rows.costly_train and rows.costly_train // 3
+        splits = {
+            split: own[: rows.costly_train if split == "train" else each] for split, own in splits.items()
+        }
         test = test[: rows.costly_test]
     return measured(create_method(model=bench.model, **options), test, splits)
 

@@ -14,7 +14,7 @@ from i2_hf.capture.features import FeatureSpec
 from i2_hf.capture.identity import check_match, describe
 from i2_hf.data.loading import FOR_TESTING, load_data
 from i2_hf.files import write_text
-from i2_hf.metrics.paired import Scores
+from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.judging import EMPTY_SCORE
@@ -48,7 +48,7 @@ class Method(ABC):
         if missing := [name for name in _SPLITS if not splits.get(name)]:
             raise ValueError(f"Fitting a method needs answers in the splits {missing} too.")
         self.learned = self._learn(splits)
-        self.learned |= {"scaling": self._calibrate(splits["calibration"])}
+        self.learned |= {"scaling": self._calibrate(held_out(splits))}
         return self
 
     def score(self, data: Any, **reading: Any) -> list[float]:
@@ -103,6 +103,11 @@ class Method(ABC):
     def _check_fitted(self) -> None:
         if "scaling" not in self.learned:
             raise ValueError(f"The method {self.name!r} is not fitted. Call `fit` first.")
+
+
+def held_out(splits: Splits) -> StateDataset:
+    """The rows that calibrate a method: the same as for a probe."""
+    return splits["calibration"] + splits["validation"]
 
 
 def read_record(folder: Path, model: InternalInspectorForCausalLM) -> dict[str, Any]:

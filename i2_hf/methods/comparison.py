@@ -12,7 +12,8 @@ from i2_hf.data.graders import GraderFunction
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.methods import METHODS, Method, check_name, create_method
 from i2_hf.methods.probes import saved_probe
-from i2_hf.metrics.paired import Scores, compare_scores
+from i2_hf.metrics.bootstrap import Scores
+from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.collection import plan_splits
 from i2_hf.training.dataset import StateDataset, identities

@@ -10,7 +10,7 @@ from i2_hf.capture.batching import REPLAY_TOKENS
 from i2_hf.capture.features import Trace
 from i2_hf.capture.reader import pad_left
 from i2_hf.capture.requests import Choose
-from i2_hf.methods.base import Method, Splits
+from i2_hf.methods.base import Method, Splits, held_out
 from i2_hf.methods.passes import asker_of, in_batches, read_options
 from i2_hf.metrics.scores import Floats
 from i2_hf.training.dataset import StateDataset
@@ -22,8 +22,8 @@ class TemperatureScaling(Method):
     """The softmax is over each token's vocabulary, or over the options where one was chosen."""
 
     def _learn(self, splits: Splits) -> dict[str, Any]:
-        """The temperatures under which the calibration rows' labels are likeliest."""
-        rows = splits["calibration"]
+        """The temperatures under which the held-out rows' labels are likeliest."""
+        rows = held_out(splits)
         temperatures = {"tokens": 1.0, "options": 1.0}
         for kind, (indices, logprobs) in self._logprobs(
             rows, dict.fromkeys(temperatures, _TEMPERATURES)

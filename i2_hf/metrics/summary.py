@@ -1,16 +1,13 @@
-"""A probe's results on held-out rows, beside the language model's own probability."""
+"""Results on held-out rows: a probe beside the model's own probability, or several methods."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from i2_hf.metrics.bootstrap import RESAMPLES, Scores, difference, draw, estimates
+from i2_hf.metrics.scores import Bools, Floats, reliability
 
-from i2_hf.metrics.scores import Bools, Floats, figures, reliability
-
-RESAMPLES = 1000
 _MOST_GROUPS = 100
 
 
@@ -28,38 +25,23 @@ class Outcomes:
     def __getitem__(self, rows: Any) -> "Outcomes":
         return Outcomes(**{k: v[rows] for k, v in vars(self).items() if v is not None})
 
-    def both_figures(self) -> tuple[dict[str, float], dict[str, float]]:
-        return (
-            figures(self.confidence, self.logit, self.correct),
-            figures(self.baseline_confidence, self.logprob, self.correct),
-        )
-
 
 def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> dict[str, Any]:
-    """The figures as plain JSON values. One that is undefined, for lack of a class, is None."""
-    n, share_right = len(outcomes.correct), float(outcomes.correct.mean())
-    probe, baseline = outcomes.both_figures()
-    rng = np.random.default_rng(0)
-    draws = [outcomes[rng.integers(n, size=n)].both_figures() for _ in range(resamples)]
-
-    def described(side: int, values: dict[str, float], confidence: Floats) -> dict[str, Any]:
-        return {name: defined(value) for name, value in values.items()} | {
-            "intervals": {name: interval([d[side][name] for d in draws]) for name in values},
-            "reliability": reliability(confidence, outcomes.correct)._asdict(),
-        }
-
+    correct = outcomes.correct
+    probe = draw(Scores(outcomes.confidence, outcomes.logit), correct, resamples)
+    baseline = draw(Scores(outcomes.baseline_confidence, outcomes.logprob), correct, resamples)
     summary = {
-        "n": n,
-        "answer_accuracy": share_right,
-        "majority_rate": max(share_right, 1 - share_right),
-        **described(0, probe, outcomes.confidence),
-        "baseline": described(1, baseline, outcomes.baseline_confidence),
-        "auroc_gain": defined(probe["auroc"] - baseline["auroc"]),
+        **_counts(correct),
+        **estimates({**probe, "auroc_gain": probe["auroc"] - baseline["auroc"]}),
+        "reliability": reliability(outcomes.confidence, correct)._asdict(),
+        "baseline": {
+            **estimates(baseline),
+            "reliability": reliability(outcomes.baseline_confidence, correct)._asdict(),
+        },
     }
-    summary["intervals"]["auroc_gain"] = interval([p["auroc"] - b["auroc"] for p, b in draws])
     if outcomes.abstained is not None:
-        shown = outcomes.correct[~outcomes.abstained]
-        summary["coverage"] = len(shown) / n
+        shown = correct[~outcomes.abstained]
+        summary["coverage"] = len(shown) / len(correct)
         summary["risk"] = float(1 - shown.mean()) if len(shown) else None
     return summary
 
@@ -73,11 +55,16 @@ def summarize_groups(outcomes: Outcomes, values: Sequence[str]) -> dict[str, dic
     return {value: summarize(outcomes[own], RESAMPLES // 5) for value, own in rows.items()}
 
 
-def defined(value: float) -> float | None:
-    return None if math.isnan(value) else value
+def compare_scores(scores: Mapping[str, Scores], correct: Bools) -> dict[str, Any]:
+    """Each method's figures, and under `versus` their differences from each other method's."""
+    draws = {name: draw(own, correct) for name, own in scores.items()}
+    methods = {name: estimates(own) for name, own in draws.items()}
+    for name, own in draws.items():
+        others = (other for other in draws if other != name)
+        methods[name]["versus"] = {other: estimates(difference(own, draws[other])) for other in others}
+    return _counts(correct) | {"methods": methods}
 
 
-def interval(draws: list[float]) -> list[float] | None:
-    """The central 95% of the bootstrap draws."""
-    usable = [draw for draw in draws if not math.isnan(draw)]
-    return np.percentile(usable, [2.5, 97.5]).tolist() if usable else None
+def _counts(correct: Bools) -> dict[str, Any]:
+    right = float(correct.mean())
+    return {"n": len(correct), "answer_accuracy": right, "majority_rate": max(right, 1 - right)}

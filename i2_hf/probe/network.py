@@ -1,7 +1,7 @@
 """The probe: every trained weight, from the features' scale to the final logit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ from i2_hf.probe.forecast import Forecast
 
 # Standard deviations. Past this a value is an outlier, and should not decide a confidence alone.
 _CLIP = 6.0
-_LOGPROB_WEIGHT = 0.5
+_LOGPROB_WEIGHT = -0.5  # on its size, which grows as the answer gets less likely
 
 
 class ProbeOutput(NamedTuple):
@@ -69,12 +69,21 @@ class Probe(nn.Module):
         return ProbeOutput(self.head(inputs)[:, 0], embeddings)
 
     def standardize(self, features: Features) -> Features:
-        return Features(self.state_scaler(features.states), self.statistic_scaler(features.statistics))
+        return Features(self.state_scaler(features.states), self.statistic_scaler(_log_scale(features)))
+
+    def fit_scalers(self, batches: Callable[[], Iterable[Features]]) -> None:
+        self.state_scaler.fit(batch.states for batch in batches())
+        self.statistic_scaler.fit(map(_log_scale, batches()))
 
     def topic(self, features: Features) -> Tensor:
         """The one state that `familiarity` reads: (rows, hidden)."""
         states = features.states
         return states[:, 0, states.shape[2] // 2, 0].to(self.familiarity.mean, copy=True)
+
+
+def _log_scale(features: Features) -> Tensor:
+    """The statistics' sizes. They differ tenfold between tasks, and so one weight suits them all."""
+    return (features.statistics.abs() + 0.1).log()
 
 
 def _linear(embedding: int, statistics: int) -> nn.Module:

@@ -71,6 +71,9 @@ class StateDataset:
     def select(self, indices: Iterable[int]) -> Self:
         return replace(self, rows=[self.rows[index] for index in indices])
 
+    def __add__(self, other: Self) -> Self:
+        return replace(self, rows=[*self.rows, *other.rows])
+
     def batches(self) -> Iterator[Features]:
         for start in range(0, len(self), _BATCH_ROWS):
             rows = self.rows[start : start + _BATCH_ROWS]

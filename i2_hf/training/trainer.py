@@ -33,7 +33,8 @@ class InternalInspectorTrainer(Trainer):
     """A `Trainer` for the splits that `collect_states` returns.
 
     Args:
-        eval_dataset: picks the best checkpoint. Without it, part of `train_dataset` is set aside.
+        eval_dataset: picks the best checkpoint, and helps to calibrate. Without it, part of
+            `train_dataset` is set aside.
         calibration_dataset: calibrates the probe and certifies its threshold. Likewise.
         test_dataset: gives the results on the model card. Without it they are cross-fitted on the
             calibration rows.
@@ -90,8 +91,7 @@ class InternalInspectorTrainer(Trainer):
         if not isinstance(train, StateDataset) or calibration is None:
             raise ValueError("Training needs a train_dataset from `collect_states`.")
         if model.config.training is None:
-            model.probe.state_scaler.fit(batch.states for batch in train.batches())
-            model.probe.statistic_scaler.fit(batch.statistics for batch in train.batches())
+            model.probe.fit_scalers(train.batches)
         model.config.calibration = model.config.abstention = model.config.results = None
 
         output = super().train(*args, **kwargs)
@@ -100,7 +100,10 @@ class InternalInspectorTrainer(Trainer):
         finishing.record_training(model, train, self.eval_dataset, calibration)
         finishing.fit_forecast(model, train)
         finishing.fit_familiarity(model, train)
-        finishing.fit_calibration(model, calibration)
+        # Picking one of a few checkpoints hardly flatters a probe, and the scaling needs the rows.
+        finishing.fit_calibration(
+            model, calibration + self.eval_dataset if self.eval_dataset else calibration
+        )
         if self.args.max_risk is not None:
             finishing.fit_threshold(model, calibration, self.args.max_risk, self.args.risk_probability)
         model.config.results = (

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from i2_hf import compare, evaluate_probe
-from i2_hf.metrics.paired import Scores, compare_scores
+from i2_hf.metrics.bootstrap import Scores
+from i2_hf.metrics.summary import compare_scores
 from tests import tiny
 
 

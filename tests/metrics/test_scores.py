@@ -7,8 +7,9 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from i2_hf import metric_path
+from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import ece, figures, risk_coverage
-from i2_hf.metrics.summary import Outcomes, summarize
+from i2_hf.metrics.summary import Outcomes, compare_scores, summarize
 
 graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
 
@@ -66,3 +67,11 @@ def test_figures_that_need_both_classes_are_none_without_them():
     values = np.array([0.2, 0.9])
     summary = summarize(Outcomes(np.ones(2, bool), values, values, values, values), 10)
     assert (summary["auroc"], summary["intervals"]["auroc"], summary["accuracy"]) == (None, None, 0.5)
+
+
+def test_the_interval_of_a_tiny_ece_holds_it():
+    confidence, correct = np.repeat([0.25, 0.75], 100), np.tile([0, 0, 0, 1], 50).astype(bool)
+    correct[100:] ^= True
+    [found] = compare_scores({"exact": Scores(confidence, confidence)}, correct)["methods"].values()
+    low, high = found["intervals"]["ece"]
+    assert low == found["ece"] == 0 < high

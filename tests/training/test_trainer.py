@@ -69,11 +69,8 @@ def test_missing_splits_are_set_aside_from_the_training_rows(states, tmp_path):
     parts = [trainer.train_dataset, trainer.eval_dataset, trainer.calibration_dataset]
     asked = [row.example.question for part in parts for row in part.rows]
     assert len(asked) == len(set(asked)) > len(trainer.train_dataset) > 100
-    assert (
-        trainer.model.config.results["n"]
-        == trainer.model.config.calibration["probe"]["rows"]
-        == len(parts[2])
-    )
+    assert trainer.model.config.results["n"] == len(parts[2])
+    assert trainer.model.config.calibration["probe"]["rows"] == len(parts[1]) + len(parts[2])
 
 
 @pytest.mark.parametrize("preset", ["paper-cnn", "paper-transformer"])
