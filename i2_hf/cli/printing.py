@@ -21,7 +21,9 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say(text: str | Text = "") -> None:
-    Console(soft_wrap=True).print(plain(text) if isinstance(text, str) else text)
+    console = Console()
+    # A terminal gets whole words on each line, and a pipe the line as it is.
+    console.print(plain(text) if isinstance(text, str) else text, soft_wrap=not console.is_terminal)
 
 
 def note(text: str, label: str = "", colour: str = "") -> None:
