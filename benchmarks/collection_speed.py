@@ -16,7 +16,7 @@ import i2_hf
 
 def main(
     data: Path,
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
     limit: int = 128,
     batch_size: int = 32,
     rounds: int = 3,

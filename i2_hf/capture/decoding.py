@@ -1,6 +1,5 @@
 """Answer many prompts quickly: no padding in the prefill, one shared prefix, no finished rows."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache
 
+from i2_hf.capture import key_values
 from i2_hf.capture.content import Completion, Stops
 from i2_hf.capture.features import Trace, distribution
 from i2_hf.capture.reader import StateReader, pad_left
@@ -54,7 +54,7 @@ def decode(
     if len(prompts) > 1 and not reader.caches_keys_and_values:
         return [decode(reader, [prompt], stops, max_new_tokens, sampler)[0] for prompt in prompts]
 
-    states, logits, cache, mask = _prefill(reader, prompts)
+    states, logits, cache, mask = _prefill(reader, prompts, max_new_tokens)
     rows = active = [_Row(prompt) for prompt in prompts]
     while True:
         logprobs, entropies = distribution(logits)
@@ -73,7 +73,7 @@ def decode(
                 if len(row.tokens) == max_new_tokens or stops.reached(row.tokens):
                     row.completion = stops.complete(row.prompt, row.tokens)
 
-        kept = [index for index, row in enumerate(active) if not row.done]
+        kept = _compacted([index for index, row in enumerate(active) if not row.done])
         if not kept:
             return [row.result() for row in rows]
         if len(kept) < len(active):
@@ -91,7 +91,7 @@ def trace_options(
     if not reader.caches_keys_and_values:
         return [reader.replay([p] * len(o), o) for p, o in zip(prompts, options, strict=True)]
 
-    first_states, first_logits, cache, mask = _prefill(reader, prompts)
+    first_states, first_logits, cache, mask = _prefill(reader, prompts, 0)
     traces: list[list[Trace]] = [[] for _ in prompts]
     pending = [(row, option) for row, own in enumerate(options) for option in own]
     by_length = defaultdict(list)
@@ -103,7 +103,7 @@ def trace_options(
         rows = [pending[index][0] for index in indices]
         ids = torch.tensor([pending[index][1] for index in indices])
         states, output = reader.run(
-            ids, pad(mask[rows], (0, length), value=1), length, cache=_rows(cache, rows)
+            ids, pad(mask[rows], (0, length), value=1), length, cache=key_values.select(cache, rows)
         )
         for at, (index, row) in enumerate(zip(indices, rows, strict=True)):
             found[index] = Trace.from_logits(
@@ -116,8 +116,13 @@ def trace_options(
     return traces
 
 
-def _prefill(reader: StateReader, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor, Any, Tensor]:
-    """Feed the prompts. Returns last states, last logits, and a left-padded cache with its mask."""
+def _prefill(
+    reader: StateReader, prompts: Sequence[list[int]], room: int
+) -> tuple[Tensor, Tensor, Any, Tensor]:
+    """Feed the prompts. Returns last states, last logits, and a left-padded cache with its mask.
+
+    The cache has `room` for that many more tokens.
+    """
     _, mask = pad_left(prompts)
     if not reader.caches_keys_and_values:
         states, output = reader.run(torch.tensor(prompts), mask, 1, use_cache=True)
@@ -133,7 +138,7 @@ def _prefill(reader: StateReader, prompts: Sequence[list[int]]) -> tuple[Tensor,
     groups, states_by_group, logits_by_group, caches = _equal_lengths(prompts, shared), [], [], []
     for group in groups:
         ids = torch.tensor([prompts[row] for row in group])
-        caches.append(_rows(prefix, [0] * len(group)))
+        caches.append(key_values.select(prefix, [0] * len(group)))
         states, output = reader.run(
             ids[:, shared:], torch.ones_like(ids), 1, cache=caches[-1], use_cache=True
         )
@@ -141,7 +146,7 @@ def _prefill(reader: StateReader, prompts: Sequence[list[int]]) -> tuple[Tensor,
         logits_by_group.append(output.logits[:, -1])
 
     order = torch.tensor([row for group in groups for row in group]).argsort()
-    cache = _join(caches, mask.shape[1])
+    cache = key_values.join(caches, mask.shape[1], room)
     cache.reorder_cache(order)
     return torch.cat(states_by_group)[order], torch.cat(logits_by_group)[order], cache, mask
 
@@ -158,25 +163,7 @@ def _equal_lengths(prompts: Sequence[list[int]], shared: int) -> list[list[int]]
     return groups
 
 
-def _rows(cache: DynamicCache, rows: list[int]) -> DynamicCache:
-    """A new cache of the given rows."""
-    selected = fork_cache(cache)
-    selected.reorder_cache(torch.tensor(rows))
-    return selected
-
-
-def _join(caches: list[Any], width: int) -> Any:
-    """One cache of all the rows, padded on the left to `width`. The parts are used up."""
-    for layers in zip(*(cache.layers for cache in caches), strict=True):
-        for name in ("keys", "values"):
-            parts = [vars(layer).pop(name) for layer in layers]
-            padded = [pad(part, (0, 0, width - part.shape[2], 0)) for part in parts]
-            setattr(layers[0], name, torch.cat(padded))
-    return caches[0]
-
-
-def fork_cache(cache: DynamicCache) -> DynamicCache:
-    """A cache that can grow while `cache` stays as it is. It is cheap: tensors are shared."""
-    fork = copy.copy(cache)
-    fork.layers = [copy.copy(layer) for layer in cache.layers]
-    return fork
+def _compacted(kept: list[int]) -> list[int]:
+    """`kept`, with the last rows moved into the gaps and all others left in their place."""
+    staying, last = set(kept), reversed(kept)
+    return [place if place in staying else next(last) for place in range(len(kept))]

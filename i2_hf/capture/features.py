@@ -120,5 +120,5 @@ class Trace(NamedTuple):
 def distribution(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Log-probabilities (..., vocabulary) and entropy (...) of raw logits, in float32."""
     # The floor keeps a masked token's 0 * -inf out of the entropy.
-    logprobs = logits.log_softmax(-1, dtype=torch.float32).clamp(min=-1e4)
-    return logprobs, -(logprobs.exp() * logprobs).sum(-1)
+    logprobs = logits.log_softmax(-1, dtype=torch.float32).clamp_(min=-1e4)
+    return logprobs, -logprobs.exp().mul_(logprobs).sum(-1)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import StoppingCriteria
 
-from i2_hf.capture.decoding import fork_cache
+from i2_hf.capture import key_values
 from i2_hf.capture.features import Trace, distribution
 from i2_hf.capture.hooks import watch
 from i2_hf.capture.reader import Recording, StateReader, is_key_value_cache
@@ -67,7 +67,7 @@ class Follower(StoppingCriteria):
             return False
         mask = pad(prompt_mask, (0, len(self.tokens)), value=1)
         states, output = self.reader.run(
-            self.tokens[-1][:, None], mask, 1, cache=fork_cache(cache), use_cache=True
+            self.tokens[-1][:, None], mask, 1, cache=key_values.fork(cache), use_cache=True
         )
         self._add_step(states, output.logits[:, -1])
         return True
