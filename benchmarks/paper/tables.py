@@ -13,8 +13,7 @@ from benchmarks.paper.results import Answers, Estimate, mean
 METHODS = (*in_domain.FREE[:-1], *in_domain.COSTLY, *in_domain.PAPER, "probe")
 _HEADLINE = {
     "logprob": "Its own log-probability",
-    "temperature": "Temperature scaling",
-    "self-evaluation": "Self-evaluation",
+    "entropy": "Its token entropy",
     "saplma-middle": "SAPLMA, middle layer",
     "paper-cnn": "The paper's ResNet18",
     "probe": "**i2-hf, default probe**",

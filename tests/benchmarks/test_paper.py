@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from benchmarks.paper import cells, halueval, in_domain
+from benchmarks.paper.bench import Bench, Rows, Size, load
+from benchmarks.paper.results import Answers
+from tests import tiny
+
+
+@pytest.fixture
+def bench(base_folder, tmp_path):
+    quiz = [
+        {"question": tiny.question(n), "choices": ["Cd", "Mlk"], "answer": "AB"[n % 2]} for n in range(80)
+    ]
+    pairs = [
+        {
+            "knowledge": "Facts.",
+            "question": tiny.question(n),
+            "right_answer": "cd",
+            "hallucinated_answer": "m l k",
+        }
+        for n in range(24)
+    ]
+    for name, rows in {
+        "trivia_qa/train": quiz[:50],
+        "trivia_qa/test": quiz[50:],
+        "halueval_qa/data": pairs,
+    }.items():
+        file = tmp_path / f"{name}.json"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps(rows))
+    name = str(base_folder)
+    size = Size(name, name, model_sizes=(name,), short=Rows(costly_train=30, costly_test=10), paper_epochs=1)
+    return Bench(tmp_path, tmp_path / "results", size)
+
+
+def compute(bench, study, *names):
+    for name, cell in study.cells(bench):
+        if name.endswith(names):
+            cells.save(bench.results / f"{name}.json", cell())
+
+
+def test_a_costly_method_is_paired_on_the_rows_that_it_has(bench):
+    compute(bench, in_domain, "trivia_qa/logprob", "trivia_qa/temperature", "0/logprob")
+    found = Answers(bench.results / "tasks" / "trivia_qa")
+    assert (found.rows("logprob"), found.rows("temperature")) == (30, 10)
+    on_ten = found.together(10)["methods"]
+    assert found.gain("temperature").value == on_ten["temperature"]["auroc"] - on_ten["logprob"]["auroc"]
+    [size] = (bench.results / "sizes").iterdir()
+    assert Answers(size).figure("logprob") == found.figure("logprob")
+
+
+def test_kept_answers_stand_in_for_the_models_own(bench, monkeypatch, tmp_path):
+    model = load(bench.size.model)
+    bench.collect(model, "trivia_qa", Rows())
+    [file] = bench.results.rglob("trivia_qa-test-*.json")
+    both = [[model.tokenizer.encode(text), 0, len(text), True] for text in ("Cd", "Mlk")]
+    file.write_text(json.dumps(both * 15))
+    monkeypatch.setenv("I2_HF_CACHE", str(tmp_path / "another machine"))
+    assert bench.collect(model, "trivia_qa", Rows())["test"].correct.all()
+
+
+def test_every_detector_scores_the_same_halueval_answers(bench):
+    compute(bench, halueval, *(f"halueval/qa/{name}" for name in halueval.DETECTORS))
+    found = cells.read(bench.results / "halueval" / "qa")
+    assert found.keys() == set(halueval.DETECTORS)
+    assert cells.paired({"length": found["length"]})["methods"]["length"]["auroc"] == 1
+    # With the answer outside its prompt, the paper's probe would give both answers one score.
+    assert found["paper-cnn"]["rank"][0::2] != found["paper-cnn"]["rank"][1::2]
