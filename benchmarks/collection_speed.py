@@ -17,9 +17,9 @@ import i2_hf
 def main(
     data: Path,
     model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
-    limit: int = 128,
+    limit: int = 256,
     batch_size: int = 32,
-    rounds: int = 3,
+    rounds: int = 2,
 ) -> None:
     """DATA is JSON Lines with a `question` and its answer, such as SciQ."""
     disable_progress_bar()
