@@ -207,7 +207,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         arguments = merge_arguments(self._reader, self.generation_config, given, self.tokenizer)
         if isinstance(arguments.get("streamer"), ConfidenceStreamer):
             generation = stream(arguments, self.tokenizer, self._generate, self._confidences)
-        elif arguments.get("return_dict_in_generate") is False:
+        elif kwargs.get("return_dict_in_generate") is False:
+            # Only the keyword counts: the pipeline of transformers 5.17 fills False into its config.
             return self._reader.generate(**arguments)
         else:
             generation = self._generate(arguments)
