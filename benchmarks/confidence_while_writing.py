@@ -4,7 +4,7 @@ import numpy as np
 import typer
 
 import i2_hf
-from i2_hf.capture.batching import REPLAY_TOKENS, run_batched
+from i2_hf.capture.batching import REPLAY_TOKENS, gather
 from i2_hf.metrics.scores import auroc, ece
 
 TOKENS = (1, 2, 4)
@@ -27,10 +27,7 @@ def main(probe: str, data: str, limit: int = 600) -> None:
             for trace in traces
         ]
 
-    found = {}
-    for batch in run_batched(running, list(map(len, prompts)), REPLAY_TOKENS):
-        found |= batch
-    columns = np.array([found[index] for index in range(len(rows))]).T
+    columns = np.array(gather(running, list(map(len, prompts)), REPLAY_TOKENS)).T
     series = {"Forecast": np.array(model.forecast([row.example.question for row in rows]))}
     series |= zip([*(f"After token {n}" for n in TOKENS), "Whole answer"], columns, strict=True)
     print(f"{len(rows):,} answers, median {np.median([len(r.completion.content) for r in rows]):.0f} tokens")

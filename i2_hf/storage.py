@@ -50,6 +50,10 @@ class SeenRows:
     trained: list[str] = field(default_factory=list)  # or that picked the checkpoint
     calibrated: list[str] = field(default_factory=list)
 
+    @property
+    def fitted(self) -> set[str]:
+        return {*self.trained, *self.calibrated}
+
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:

@@ -9,13 +9,12 @@ import torch
 from benchmarks.paper.bench import Bench, Splits, load
 from benchmarks.paper.cells import Cell, Study, measured
 from i2_hf import collect_states
-from i2_hf.capture.requests import Choose
 from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.methods import Method, create_method
 from i2_hf.methods.passes import read_options
 from i2_hf.methods.self_evaluation import log_odds
-from i2_hf.methods.verdicts import VERDICTS, claim
+from i2_hf.methods.verdicts import INSTRUCTION, VERDICTS, claim, verdict_request
 from i2_hf.metrics.scores import Floats
 from i2_hf.training.collection import Collector
 from i2_hf.training.dataset import StateDataset
@@ -46,7 +45,7 @@ class Judge(Method):
             row if self.knowledge else replace(row, example=replace(row.example, context=None))
             for row in rows.rows
         ]
-        chats = [[{"role": "system", "content": "Answer with True or False."}] for _ in bare]
+        chats = [[{"role": "system", "content": INSTRUCTION}] for _ in bare]
         questions = list(map(claim, bare))
         if self.reasoning:
             chats = [[{"role": "user", "content": f"{text} Think step by step."}] for text in questions]
@@ -55,10 +54,7 @@ class Judge(Method):
                 chat.append({"role": "assistant", "content": thought.text})
             questions = ["So is the proposed answer true or false?"] * len(chats)
         asked = [Example(text, history=tuple(chat)) for text, chat in zip(questions, chats, strict=True)]
-        requests = [
-            Choose(prompter.encode(one), [prompter.encode_answer(one, word) for word in VERDICTS], [1, 1])
-            for one in asked
-        ]
+        requests = [verdict_request(prompter, one) for one in asked]
         return torch.stack(read_options(model._reader, requests, log_odds, self.name)).double().numpy()
 
 
@@ -95,7 +91,7 @@ def _splits(bench: Bench, kind: str) -> Splits:
 
 def _in_judge_prompts(bench: Bench, rows: StateDataset) -> StateDataset:
     """The paper's probe reads only a prompt's last token, so the answer must be in the prompt."""
-    system = {"role": "system", "content": "Answer with True or False."}
+    system = {"role": "system", "content": INSTRUCTION}
     log = [
         {
             "messages": [system, {"role": "user", "content": claim(row)}],

@@ -34,6 +34,21 @@ def run_batched(
         del order[: len(batch)]
 
 
+def gather(
+    function: Callable[[list[int]], list[Result]],
+    lengths: Sequence[int],
+    budget: int,
+    on_batch: Callable[[int], object] | None = None,
+) -> list[Result]:
+    """All the results of `run_batched`, in the rows' order. `on_batch` is told each batch's size."""
+    results: dict[int, Result] = {}
+    for batch in run_batched(function, lengths, budget):
+        results |= batch
+        if on_batch:
+            on_batch(len(batch))
+    return [results[row] for row in range(len(lengths))]
+
+
 def _out_of_memory(error: Exception) -> bool:
     # The CPU and MPS allocators raise a plain RuntimeError.
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(

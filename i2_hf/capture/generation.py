@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteriaList
 
-from i2_hf.capture.batching import REPLAY_TOKENS, run_batched
+from i2_hf.capture.batching import REPLAY_TOKENS, gather
 from i2_hf.capture.content import Completion, Stops
 from i2_hf.capture.features import Trace
 from i2_hf.capture.live import Follower
@@ -138,10 +138,7 @@ def replay_completions(
         return reader.replay([contexts[r] for r in rows], [completions[r].content for r in rows])
 
     lengths = [len(prompt) + c.end for c, prompt in zip(completions, prompts, strict=True)]
-    traces: dict[int, Trace] = {}
-    for batch in run_batched(replay, lengths, REPLAY_TOKENS):
-        traces |= batch
-    return [traces[row] for row in range(len(prompts))]
+    return gather(replay, lengths, REPLAY_TOKENS)
 
 
 def _step_by_step(settings: dict[str, Any]) -> bool:

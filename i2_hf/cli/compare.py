@@ -45,12 +45,12 @@ def compare(
     plan_splits(rows.examples, comparison.SHARES, seed)
     probes = [locate_probe(name) for name in probe or ()]
     saved = [SavedProbe(name).config() for name in probes]
-    settings = answering.settings()
+    settings, own_prompt = answering.settings(), prompt.settings()
 
     inspector = InternalInspectorForCausalLM.from_base_model(
-        model, model_kwargs=loading.settings(), prompt=prompt.settings()
+        model, model_kwargs=loading.settings(), prompt=own_prompt
     )
-    if saved and not prompt.settings():
+    if saved and not own_prompt:
         inspector.config.prompts = saved[0].prompts
     results = comparison.compare(inspector, rows, methods=names, probes=probes, seed=seed, **settings)
     if as_json:

@@ -122,7 +122,7 @@ def _named_probes(
 
 
 def _warn_if_unfair(name: str, probe: InternalInspectorForCausalLM, test: StateDataset) -> None:
-    if seen := {*probe._seen.trained, *probe._seen.calibrated} & identities(test):
+    if seen := probe._seen.fitted & identities(test):
         warnings.warn(
             f"{len(seen):,} of the {len(test):,} test questions trained or calibrated {name}, so its "
             "figures are too good. Compare on other questions.",

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from i2_hf.asking import Asker
-from i2_hf.capture.batching import DECODING_TOKENS, run_batched
+from i2_hf.capture.batching import DECODING_TOKENS, gather
 from i2_hf.capture.content import Completion
 from i2_hf.capture.decoding import decode, trace_options
 from i2_hf.capture.features import Trace
@@ -51,12 +51,8 @@ def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> Stat
 def in_batches(
     function: Callable[[list[int]], list[Result]], lengths: Sequence[int], budget: int, label: str
 ) -> list[Result]:
-    results: dict[int, Result] = {}
     with progress_bar(label, len(lengths)) as progress:
-        for batch in run_batched(function, lengths, budget):
-            results |= batch
-            progress.update(len(batch))
-    return [results[row] for row in range(len(lengths))]
+        return gather(function, lengths, budget, progress.update)
 
 
 def read_options(

@@ -9,7 +9,7 @@ from i2_hf.data.prompts import Prompt, Prompter
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.dataset import Answered, StateDataset
 
-VERDICTS = ("True", "False")
+INSTRUCTION, VERDICTS = "Answer with True or False.", ("True", "False")
 
 
 def claim(row: Answered) -> str:
@@ -25,18 +25,20 @@ def claim(row: Answered) -> str:
     return "\n".join(lines)
 
 
+def verdict_request(prompter: Prompter, asked: Example) -> Choose:
+    return Choose(prompter.encode(asked), [prompter.encode_answer(asked, word) for word in VERDICTS], [1, 1])
+
+
 def verdict_requests(
     model: InternalInspectorForCausalLM, rows: StateDataset, examples: Sequence[dict[str, str]] = ()
 ) -> list[Choose]:
     """Each row's claim after the worked `examples`, with `VERDICTS` as its options."""
-    prompt = Prompt("Answer with True or False.", max_new_tokens=1, examples=list(examples))
+    prompt = Prompt(INSTRUCTION, max_new_tokens=1, examples=list(examples))
     # The verdict comes at once, so a reasoning model must not open a thinking section.
     prompter = Prompter(replace(prompt, chat_template_kwargs={"enable_thinking": False}), model.tokenizer)
     requests = []
     for row in rows.rows:
-        asked = Example(claim(row))
-        options = [prompter.encode_answer(asked, verdict) for verdict in VERDICTS]
-        requests.append(Choose(prompter.encode(asked), options, [1, 1]))
+        requests.append(verdict_request(prompter, Example(claim(row))))
         if (limit := model._reader.context_length) and requests[-1].size > limit:
             raise ValueError(
                 f"{row.example.origin}: asking for a verdict takes {requests[-1].size:,} tokens, and "

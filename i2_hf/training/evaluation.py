@@ -54,7 +54,7 @@ def evaluate_probe(
         group_values([example.row for example in data.examples], by)
     scored = score_rows(model, data, grader, cache_dir, max_new_tokens)
     rows = scored.answered
-    fitted = {*model._seen.trained, *model._seen.calibrated} & identities(rows)
+    fitted = model._seen.fitted & identities(rows)
     seen = sum(row.example.identity in fitted for row in rows.rows)
     if seen:
         warnings.warn(
