@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from i2_hf.metrics.scores import Bools, Floats, figures
+from i2_hf.metrics.scores import FIGURES, Bools, Floats, figures
 
 RESAMPLES = 1000
 
@@ -22,13 +22,16 @@ class Scores(NamedTuple):
 
 
 def draw(scores: Scores, correct: Bools, resamples: int = RESAMPLES) -> Draws:
+    """A row whose confidence is NaN is left out."""
     n, rng = len(correct), np.random.default_rng(0)
     samples = (rng.integers(n, size=n) if number else np.arange(n) for number in range(resamples + 1))
-    found = [figures(scores.confidence[rows], scores.rank[rows], correct[rows]) for rows in samples]
-    draws = {figure: np.array([one[figure] for one in found]) for figure in found[0]}
-    # Resampling adds noise, and noise only raises ECE: its interval could lie wholly above it.
-    ece = draws["ece"]
-    ece[1:] = (ece[1:] - np.median(ece[1:]) + ece[0]).clip(0, 1)
+    stated = ~np.isnan(scores.confidence)
+    kept = (rows[stated[rows]] for rows in samples)
+    found = [figures(scores.confidence[i], scores.rank[i], correct[i]) if i.size else {} for i in kept]
+    draws = {figure: np.array([one.get(figure, math.nan) for one in found]) for figure in FIGURES}
+    # Resampling adds noise, and noise only raises a gap: its interval could lie wholly above it.
+    for gap in (draws["ece"], draws["mad"]) if stated.any() else ():
+        gap[1:] = (gap[1:] - np.nanmedian(gap[1:]) + gap[0]).clip(0, 1)
     return draws
 
 

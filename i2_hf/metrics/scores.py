@@ -10,10 +10,11 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 HIGH_CONFIDENCE = 0.8
+FIGURES = ("auroc", "ece", "accuracy", "brier", "mad", "confident_errors")
 
 
 class Bins(NamedTuple):
-    """Equal-width bins of confidence, closed on the right. An empty bin's means are 0."""
+    """The size and means of each bin of confidence. An empty bin's means are 0."""
 
     rows: list[int]
     confidence: list[float]
@@ -34,10 +35,15 @@ def checked(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Bools]:
     return confidences, labels.astype(bool)
 
 
-def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Bins:
-    confidences, labels = checked(confidence, correct)
+def _check_bins(n_bins: int) -> None:
     if n_bins < 1 or n_bins != int(n_bins):
-        raise ValueError(f"n_bins must be a whole number of at least 1, got {n_bins}.")
+        raise ValueError(f"The number of bins must be a whole number of at least 1, got {n_bins}.")
+
+
+def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Bins:
+    """Bins of equal width, closed on the right."""
+    confidences, labels = checked(confidence, correct)
+    _check_bins(n_bins)
     # Edges by division, because linspace gives 0.30000000000000004.
     inner_edges = np.arange(1, n_bins) / n_bins
     bins = np.searchsorted(inner_edges, confidences, side="left")
@@ -51,6 +57,29 @@ def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> float:
     bins = reliability(confidence, correct, n_bins)
     gaps = np.abs(np.subtract(bins.confidence, bins.accuracy))
     return float(np.average(gaps, weights=bins.rows))
+
+
+def mse(confidence: ArrayLike, correct: ArrayLike) -> float:
+    """The mean squared error of the confidence, or Brier score."""
+    confidences, labels = checked(confidence, correct)
+    return float(np.mean((confidences - labels) ** 2))
+
+
+def equal_mass_bins(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 20) -> Bins:
+    """Rows of one confidence share their accuracy, so that the rows' order has no say."""
+    confidences, labels = checked(confidence, correct)
+    _check_bins(n_bins)
+    values, groups, sizes = np.unique(confidences, return_inverse=True, return_counts=True)
+    starts = np.unique(np.arange(n_bins) * len(labels) // n_bins)
+    count = np.diff(starts, append=len(labels))
+    in_order = (np.repeat(x, sizes) for x in (values, np.bincount(groups, labels) / sizes))
+    return Bins(count.tolist(), *((np.add.reduceat(x, starts) / count).tolist() for x in in_order))
+
+
+def mad(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 20) -> float:
+    """Mean absolute deviation (Lin et al. 2022): the mean gap over bins of equal mass."""
+    bins = equal_mass_bins(confidence, correct, n_bins)
+    return float(np.mean(np.abs(np.subtract(bins.confidence, bins.accuracy))))
 
 
 def auroc(score: Floats, correct: Bools) -> float:
@@ -69,7 +98,8 @@ def figures(confidence: Floats, score: Floats, correct: Bools) -> dict[str, floa
         "auroc": auroc(score, correct),
         "ece": ece(confidence, correct),
         "accuracy": float(np.mean((confidence > 0.5) == correct)),
-        "brier": float(np.mean((confidence - correct) ** 2)),
+        "brier": mse(confidence, correct),
+        "mad": mad(confidence, correct),
         "confident_errors": float(np.mean(wrong > HIGH_CONFIDENCE)) if wrong.size else float("nan"),
     }
 

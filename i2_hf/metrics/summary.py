@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from i2_hf.metrics.bootstrap import RESAMPLES, Scores, difference, draw, estimates
 from i2_hf.metrics.scores import Bools, Floats, reliability
 
@@ -55,11 +57,19 @@ def summarize_groups(outcomes: Outcomes, values: Sequence[str]) -> dict[str, dic
     return {value: summarize(outcomes[own], RESAMPLES // 5) for value, own in rows.items()}
 
 
-def compare_scores(scores: Mapping[str, Scores], correct: Bools) -> dict[str, Any]:
-    """Each method's figures, and under `versus` their differences from each other method's."""
-    draws = {name: draw(own, correct) for name, own in scores.items()}
+def compare_scores(
+    scores: Mapping[str, Scores], correct: Bools, own_labels: Mapping[str, Bools] | None = None
+) -> dict[str, Any]:
+    """Each method's figures, and under `versus` their differences from each other method's.
+
+    `own_labels` has those of the methods that gave answers of their own to the same questions.
+    """
+    labels = dict.fromkeys(scores, correct) | dict(own_labels or {})
+    draws = {name: draw(own, labels[name]) for name, own in scores.items()}
     methods = {name: estimates(own) for name, own in draws.items()}
     for name, own in draws.items():
+        methods[name]["answer_accuracy"] = float(labels[name].mean())
+        methods[name]["unreadable"] = int(np.isnan(scores[name].confidence).sum())
         others = (other for other in draws if other != name)
         methods[name]["versus"] = {other: estimates(difference(own, draws[other])) for other in others}
     return _counts(correct) | {"methods": methods}

@@ -8,7 +8,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from i2_hf import metric_path
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.scores import ece, figures, risk_coverage
+from i2_hf.metrics.scores import ece, figures, mad, mse, risk_coverage
 from i2_hf.metrics.summary import Outcomes, compare_scores, summarize
 
 graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
@@ -25,7 +25,7 @@ def module():
 )
 def test_ece_bins_are_closed_on_the_right(module, confidences, labels, expected):
     found = module.compute(predictions=confidences, references=labels, n_bins=10)
-    assert found == {"ece": pytest.approx(expected, abs=1e-5)}
+    assert found["ece"] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -75,3 +75,25 @@ def test_the_interval_of_a_tiny_ece_holds_it():
     [found] = compare_scores({"exact": Scores(confidence, confidence)}, correct)["methods"].values()
     low, high = found["intervals"]["ece"]
     assert low == found["ece"] == 0 < high
+
+
+def test_mse_and_mad_by_hand(module):
+    confidence, correct = [0.9, 0.1, 0.3, 0.7, 0.5], [1, 0, 1, 0, 1]
+    assert mse(confidence, correct) == pytest.approx((0.01 + 0.01 + 0.49 + 0.49 + 0.25) / 5)
+    # Two bins: {0.1, 0.3} and {0.5, 0.7, 0.9}. They weigh the same.
+    assert mad(confidence, correct, 2) == pytest.approx((abs(0.2 - 1 / 2) + abs(0.7 - 2 / 3)) / 2)
+    assert mad(confidence, correct) == pytest.approx((0.1 + 0.1 + 0.7 + 0.7 + 0.5) / 5)
+    found = module.compute(predictions=confidence, references=correct, mad_bins=2)
+    assert (found["mse"], found["mad"]) == (mse(confidence, correct), mad(confidence, correct, 2))
+    assert mad([0.3] * 40, [1] * 20 + [0] * 20) == pytest.approx(0.2)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 0.2, 0.5, 1]), st.booleans()), min_size=1), st.integers(1, 25))
+def test_mad_ignores_the_order_of_the_rows(rows, bins):
+    assert mad(*zip(*rows, strict=True), bins) == pytest.approx(mad(*zip(*sorted(rows), strict=True), bins))
+
+
+def test_a_row_without_a_confidence_is_left_out_and_counted():
+    confidence = np.array([1.0, np.nan, 0.5, 0.0])
+    results = compare_scores({"a": Scores(confidence, confidence)}, np.array([True, True, False, False]))
+    assert [results["methods"]["a"][name] for name in ("brier", "unreadable")] == [pytest.approx(0.25 / 3), 1]
