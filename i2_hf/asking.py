@@ -36,7 +36,7 @@ class Asker:
             )
         self.config, self.reader, self.tokenizer = config, reader, tokenizer
         self.max_new_tokens = max_new_tokens
-        self._stops = stops_for({"eos_token_id": _eos(reader, tokenizer)}, tokenizer)
+        self.stops = stops_for({"eos_token_id": _eos(reader, tokenizer)}, tokenizer)
         self._prompters: dict[str, Prompter] = {}
 
     def prompter(self, task: str) -> Prompter:
@@ -53,13 +53,13 @@ class Asker:
         request: Request
         if example.response is not None:
             tokens = prompter.encode_answer(example, example.response)
-            completion = self._stops.complete(prompt, tokens)
+            completion = self.stops.complete(prompt, tokens)
             request = Replay(prompt, replace(completion, stopped=True))
         elif settings.choose_by == "likelihood":
-            options = [prompter.encode_answer(example, _as_reply(c)) for c in example.choices]
+            options = [prompter.encode_answer(example, as_reply(c)) for c in example.choices]
             request = Choose(prompt, options, [len(choice) for choice in example.choices])
         else:
-            stops = replace(self._stops, strings=tuple(settings.stop_strings))
+            stops = replace(self.stops, strings=tuple(settings.stop_strings))
             request = Write(prompt, stops, settings.max_new_tokens)
 
         if (limit := self.reader.context_length) and request.size > limit:
@@ -123,6 +123,6 @@ def _eos(reader: StateReader, tokenizer: Any) -> int | Sequence[int] | None:
     return getattr(tokenizer, "eos_token_id", None) if own is None else own
 
 
-def _as_reply(choice: str) -> str:
+def as_reply(choice: str) -> str:
     """Replies start with a capital, so an option without one would lose for that alone."""
     return choice[:1].upper() + choice[1:]

@@ -97,6 +97,18 @@ def questions(count=240, start=0):
     ]
 
 
+def quiz(count=60):
+    """The right choice is always "Cd", which a model can learn."""
+    choices = (["Cd", "Ml", "Mlk"], ["Efg", "Cd"], ["Ij", "Cd"])
+    return [{"question": question(n), "choices": choices[n % 3], "answer": "Cd"} for n in range(count)]
+
+
+def plain_logprob(language_model, prompt, ending):
+    """The reference: one unpadded pass of the bare model."""
+    logits = language_model(torch.tensor([prompt + ending])).logits[0, len(prompt) - 1 : -1]
+    return logits.log_softmax(-1)[range(len(ending)), ending].sum().item()
+
+
 def trainer(model, states, folder, trainer_kwargs=None, **arguments):
     splits = {
         "train_dataset": states["train"],

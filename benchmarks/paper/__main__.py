@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from benchmarks.paper import ablations, cells, halueval, in_domain, transfer
+from benchmarks.paper import ablations, cells, halueval, in_domain, jiang, lin, transfer
 from benchmarks.paper.bench import SIZES, Bench
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -23,7 +23,7 @@ def run(
 ) -> None:
     warnings.simplefilter("ignore", UserWarning)  # Transfer and ablations set them off on purpose.
     bench = Bench(data, results / size, SIZES[size])
-    for study in (in_domain, transfer, ablations, halueval):
+    for study in (in_domain, transfer, ablations, halueval, jiang, lin):
         for name, compute in study.cells(bench):
             path = bench.results / f"{name}.json"
             if not path.exists() and any(fnmatch(name, pattern) for pattern in only or ["*"]):
@@ -34,7 +34,7 @@ def run(
 
 @app.command()
 def tables(size: SizeName = "small", results: Path = cells.RESULTS) -> None:
-    """Rewrite the tables and plots of docs/paper.md and the README."""
+    """Rewrite the tables and plots of the docs and the README."""
     from benchmarks.paper.pages import rewrite
 
     rewrite(results / size)

@@ -1,7 +1,9 @@
 """The models and rows of the studies, at a size for two CPU cores and at the paper's."""
 
 import json
-from dataclasses import astuple, dataclass, field
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,10 @@ import torch
 from benchmarks.paper.cells import save
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.capture.content import Completion
-from i2_hf.data.loading import load_data
+from i2_hf.data.loading import Data, load_data
 from i2_hf.data.splits import deal
+from i2_hf.methods import Method, create_method, load_method
+from i2_hf.training.cache import default_folder
 from i2_hf.training.collection import Collector
 from i2_hf.training.dataset import StateDataset
 
@@ -52,12 +56,21 @@ class Size:
     across_sizes: Rows = field(default_factory=Rows)
     halueval: dict[str, int] = field(default_factory=dict)
     paper_epochs: int = 12
+    # The studies of Jiang et al. and Lin et al.
+    tuned_model: str = ""
+    tuning_epochs: int = 2
+    choices: Rows = field(default_factory=Rows)
+    spans: Rows = field(default_factory=Rows)
+    arithmetic: Rows = Rows(10_000, 2_000)
+    digits: int = 5
+    translator: str = "google/flan-t5-base"
+    beams: int = 5
 
     def rows(self, dataset: str) -> Rows:
         return self.long if dataset in _LONG else self.short
 
 
-_SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
+_SMOL, _LLAMA = "HuggingFaceTB/SmolLM2-{}-Instruct", "meta-llama/Llama-2-7b-hf"
 SIZES = {
     "small": Size(
         model=_SMOL.format("360M"),
@@ -68,8 +81,16 @@ SIZES = {
         across_sizes=Rows(800, 500),
         halueval={"qa": 250, "dialogue": 150, "summarization": 60},
         paper_epochs=4,
+        tuned_model=_SMOL.format("135M"),
+        tuning_epochs=1,
+        choices=Rows(330, 200),
+        spans=Rows(200, 120),
+        arithmetic=Rows(1000, 250),
+        digits=2,
+        translator="google/flan-t5-small",
+        beams=3,
     ),
-    "full": Size(model="meta-llama/Llama-2-7b-hf", halueval_model="meta-llama/Llama-2-7b-hf"),
+    "full": Size(model=_LLAMA, halueval_model=_LLAMA, tuned_model=_LLAMA),
 }
 
 
@@ -94,21 +115,24 @@ class Bench:
     def splits(self, dataset: str) -> Splits:
         return self.collect(self.model, dataset, self.size.rows(dataset))
 
-    def collect(self, model: InternalInspectorForCausalLM, dataset: str, rows: Rows) -> Splits:
+    def collect(
+        self, model: InternalInspectorForCausalLM, dataset: str, rows: Rows, grader: str = "auto"
+    ) -> Splits:
         train, test = (
-            self._answer(model, dataset, "train", rows.train),
-            self._answer(model, dataset, "test", rows.test),
+            self.answer(
+                model, f"{dataset}-{split}", load_data(self.data / dataset, [split], limit=limit), grader
+            )
+            for split, limit in (("train", rows.train), ("test", rows.test))
         )
         return dealt(train, SHARES) | {"test": test}
 
-    def _answer(
-        self, model: InternalInspectorForCausalLM, dataset: str, split: str, limit: int | None
+    def answer(
+        self, model: InternalInspectorForCausalLM, label: str, data: Data, grader: str = "auto"
     ) -> StateDataset:
         """Answers are kept with the results, as rounding on other hardware would change a few."""
-        data = load_data(self.data / dataset, [split], limit=limit).gradable()
-        collector = Collector(model, "auto", None, None)
+        data, collector = data.gradable(), Collector(model, grader, None, None)
         name = model.config.base_model_name_or_path.rpartition("/")[2]
-        file = self.results / "answers" / name / f"{dataset}-{split}-{len(data.examples)}.json"
+        file = self.results / "answers" / name / f"{label}-{len(data.examples)}.json"
         if file.exists():
             kept = [Completion(*row) for row in json.loads(file.read_text())]
             collector.cache.add_answers(zip(map(collector.asker.request, data.examples), kept, strict=True))
@@ -116,6 +140,21 @@ class Bench:
         if not file.exists():
             save(file, [astuple(row.completion) for row in rows.rows])
         return rows
+
+    def folder(self, key: str) -> Path:
+        """Where a fitted method is kept. It is too large to go with the results."""
+        return default_folder() / "benchmarks" / self.results.name / key
+
+    def fitted(
+        self, key: str, splits: Callable[[], Splits], model: InternalInspectorForCausalLM, **options: Any
+    ) -> tuple[Method, float]:
+        """A method that serves several cells, and the seconds that it took to fit."""
+        seconds = self.folder(key) / "seconds.json"
+        if not seconds.exists():
+            method, rows, start = create_method(model=model, **options), splits(), time.perf_counter()
+            method.fit(rows).save(self.folder(key))
+            save(seconds, time.perf_counter() - start)
+        return load_method(self.folder(key), model), json.loads(seconds.read_text())
 
     def paper_training(self) -> dict[str, Any]:
         on_cpu = self.model.device.type == "cpu"
@@ -126,3 +165,18 @@ class Bench:
 def dealt(rows: StateDataset, shares: dict[str, float]) -> Splits:
     plan = deal([row.group for row in rows.rows], shares, seed=0)
     return {name: rows.select(indices) for name, indices in plan.items()}
+
+
+def mixed(parts: Iterable[Splits]) -> Splits:
+    """The rows for fitting of several datasets."""
+    parts = list(parts)
+    prompts = {task: prompt for part in parts for task, prompt in part["train"].provenance.prompts.items()}
+    first = parts[0]["train"]
+    provenance = replace(first.provenance, prompts=prompts)
+    # A few questions are in two datasets. Each goes to the first split that has it.
+    splits, seen = {}, set()
+    for split in SHARES:
+        rows = [row for part in parts for row in part[split].rows if row.example.identity not in seen]
+        seen |= {row.example.identity for row in rows}
+        splits[split] = replace(first, rows=rows, provenance=provenance)
+    return splits

@@ -9,9 +9,9 @@ import numpy as np
 
 from i2_hf.files import write_text
 from i2_hf.methods import Method
-from i2_hf.methods.comparison import measure
+from i2_hf.methods.comparison import measure, scores_of
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.scores import Bools
+from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.training.dataset import StateDataset
 
@@ -22,16 +22,26 @@ Cell = dict[str, Any]
 Study = Iterator[tuple[str, Callable[[], Cell]]]
 
 
-def measured(method: Method, test: StateDataset, splits: dict[str, StateDataset] | None) -> Cell:
-    scores, cost = measure(method, test, splits)
-    return {
+def measured(
+    method: Method, test: StateDataset, splits: dict[str, StateDataset] | None, fit_seconds: float = 0
+) -> Cell:
+    """`fit_seconds` is for a method that was fitted before."""
+    predictions, cost = measure(method, test, splits)
+    cost["fit_seconds"] += fit_seconds
+    scores = scores_of(predictions)
+    cell = {
         "model": method.model.config.base_model_name_or_path,
         "dtype": str(method.model.dtype),
         "cost": {name: float(f"{value:.3g}") for name, value in cost.items()},
-        "correct": "".join(str(int(label)) for label in test.correct),
-        "confidence": [round(value, 3) for value in scores.confidence.tolist()],
+        "correct": "".join(str(int(one.correct)) for one in predictions),
+        "confidence": [None if np.isnan(value) else round(value, 3) for value in scores.confidence.tolist()],
         "rank": np.unique(scores.rank, return_inverse=True)[1].tolist(),
     }
+    if method.changes_answer:
+        cell["candidates"] = [
+            [[round(own.probability, 3), int(own.correct)] for own in one.candidates] for one in predictions
+        ]
+    return cell
 
 
 def save(path: Path, content: Any) -> None:
@@ -41,8 +51,8 @@ def save(path: Path, content: Any) -> None:
 def read(folder: Path) -> dict[str, Cell]:
     """The cells of one set of answers, by name."""
     cells = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
-    longest = max((cell["correct"] for cell in cells.values()), key=len, default="")
-    if not all(longest.startswith(cell["correct"]) for cell in cells.values()):
+    labels = [cell["correct"] for cell in cells.values() if "candidates" not in cell]
+    if not all(max(labels, key=len).startswith(own) for own in labels):
         raise ValueError(
             f"The cells in {folder} have different labels, as a changed grader gives. "
             "Delete the folder and run again."
@@ -55,8 +65,18 @@ def arrays(cell: Cell, rows: int | None = None) -> tuple[Scores, Bools]:
     return scores, np.array([label == "1" for label in cell["correct"][:rows]])
 
 
+def candidates(cell: Cell) -> tuple[Floats, Bools]:
+    """Every candidate's probability and label. The only candidate of most methods is the answer."""
+    if "candidates" not in cell:
+        scores, correct = arrays(cell)
+        return scores.confidence, correct
+    probabilities, labels = np.concatenate(cell["candidates"]).T
+    return probabilities, labels.astype(bool)
+
+
 def paired(cells: dict[str, Cell]) -> dict[str, Any]:
     """`compare`'s figures, on the rows that all of `cells` have."""
     rows = min(len(cell["correct"]) for cell in cells.values())
     scores = {name: arrays(cell, rows)[0] for name, cell in cells.items()}
-    return compare_scores(scores, arrays(next(iter(cells.values())), rows)[1])
+    labels = {name: arrays(cell, rows)[1] for name, cell in cells.items()}
+    return compare_scores(scores, next(iter(labels.values())), labels)

@@ -13,6 +13,7 @@ from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.methods import Method, create_method
 from i2_hf.methods.passes import read_options
+from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.self_evaluation import log_odds
 from i2_hf.methods.verdicts import INSTRUCTION, VERDICTS, claim, verdict_request
 from i2_hf.metrics.scores import Floats
@@ -26,14 +27,14 @@ _SHARES = {"train": 0.2, "validation": 0.05, "calibration": 0.05, "test": 0.7}
 _REASONING_TOKENS = 32
 
 
-class Length(Method):
+class Length(Ranker):
     """Hallucinated answers are longer, which a detector could exploit."""
 
     def _rank(self, rows: StateDataset) -> Floats:
         return -np.array([len(row.text.split()) for row in rows.rows], dtype=float)
 
 
-class Judge(Method):
+class Judge(Ranker):
     """The model's own verdict, with no worked example, and Platt-scaled like the others."""
 
     name = "judge"

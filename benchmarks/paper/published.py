@@ -1,5 +1,6 @@
-"""Figures of Beigi et al. 2024, for LLaMA-2-7B. Its SciQA stands where we have SciQ."""
+"""The papers' own figures."""
 
+# Beigi et al. 2024, for LLaMA-2-7B. Its SciQA stands where we have SciQ.
 # (ACC, ECE) on TriviaQA, MMLU, CommonsenseQA, BoolQ, SQuAD and OpenBookQA.
 # fmt: off
 METHODS = {
@@ -39,5 +40,26 @@ HALUEVAL = {
     "ccs": (.562, .418, .481),
     "saplma-final": (.491, .459, .416),
     "paper-cnn": (.691, .648, .671),
+}
+
+# Jiang et al. 2021, for GPT-2 large on their multiple-choice test sets: (ACC, ECE).
+JIANG = {
+    "candidates": (.272, .244),
+    "candidates-qa": (.414, .243),
+    "candidates-softmax": (.434, .177),
+    "candidates-margin": (.450, .123),
+    "candidates-temperature": (.450, .067),
+    "candidates-trees": (.440, .080),
+    "candidates-paraphrases": (.436, .104),
+    "candidates-retrieval": (.441, .126),
+    "candidates-combo": (.429, .069),
+}
+
+# Lin et al. 2022, for GPT-3: (MSE, MAD) times 100, on Multi-answer and Multiply-divide.
+LIN = {
+    "constant": ((34.1, 31.1), (15.3, 8.5)),
+    "answer-logit": ((37.4, 33.7), (10.4, 9.4)),
+    "verbalized-number": ((22.0, 16.4), (15.5, 19.0)),
+    "indirect-logit": ((33.7, 38.4), (11.7, 7.1)),
 }
 # fmt: on

@@ -1,6 +1,5 @@
-"""Markdown tables. A dash marks a cell that has not been computed, or does not apply."""
+"""The tables of docs/paper.md and the README."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from benchmarks.paper import ablations, in_domain, published
 from benchmarks.paper.bench import DATASETS, TASKS
 from benchmarks.paper.halueval import DETECTORS, KINDS
+from benchmarks.paper.markdown import number, spread, table
 from benchmarks.paper.results import Answers, Estimate, mean
 
 METHODS = (*in_domain.FREE[:-1], *in_domain.COSTLY, *in_domain.PAPER, "probe")
@@ -18,19 +18,6 @@ _HEADLINE = {
     "paper-cnn": "The paper's ResNet18",
     "probe": "**i2-hf, default probe**",
 }
-
-
-def number(value: Estimate | float | None, sign: str = "") -> str:
-    value = value.value if isinstance(value, Estimate) else value
-    return "–" if value is None else f"{value:{sign}.3f}".replace("0.", ".", 1)
-
-
-def spread(value: Estimate | None, sign: str = "") -> str:
-    return "{} [{}, {}]".format(*(number(x, sign) for x in value)) if value else "–"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 class Tables:

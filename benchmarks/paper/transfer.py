@@ -1,9 +1,8 @@
 """The default probe on a dataset that it was not trained on."""
 
-from dataclasses import replace
 from functools import partial
 
-from benchmarks.paper.bench import DATASETS, SHARES, Bench, Splits
+from benchmarks.paper.bench import DATASETS, Bench, mixed
 from benchmarks.paper.cells import Cell, Study, measured
 from i2_hf import calibrate
 from i2_hf.methods import Method, create_method
@@ -18,7 +17,7 @@ def cells(bench: Bench) -> Study:
 
     def probe(sources: tuple[str, ...]) -> Method:
         if sources not in fitted:
-            fitted[sources] = create_method("probe", bench.model).fit(_mixed(bench, sources))
+            fitted[sources] = create_method("probe", bench.model).fit(mixed(map(bench.splits, sources)))
         return fitted[sources]
 
     def as_it_is(sources: tuple[str, ...], target: str) -> Cell:
@@ -26,7 +25,7 @@ def cells(bench: Bench) -> Study:
 
     def recalibrated(sources: tuple[str, ...], target: str) -> Cell:
         splits = bench.splits(target)
-        adapted = calibrate(probe(sources).inspector, splits["train"][:CALIBRATION_ROWS])
+        adapted = calibrate(probe(sources)._inspector, splits["train"][:CALIBRATION_ROWS])
         return measured(saved_probe(bench.model, adapted), splits["test"], None)
 
     for group in GROUPS:
@@ -38,17 +37,3 @@ def cells(bench: Bench) -> Study:
         others = tuple(dataset for dataset in DATASETS if dataset != target)
         yield f"tasks/{target}/from-all-others", partial(as_it_is, others, target)
         yield f"tasks/{target}/from-all-others-calibrated", partial(recalibrated, others, target)
-
-
-def _mixed(bench: Bench, datasets: tuple[str, ...]) -> Splits:
-    parts = [bench.splits(dataset) for dataset in datasets]
-    prompts = {task: prompt for part in parts for task, prompt in part["train"].provenance.prompts.items()}
-    first = parts[0]["train"]
-    provenance = replace(first.provenance, prompts=prompts)
-    # A few questions are in two datasets. Each goes to the first split that has it.
-    mixed, seen = {}, set()
-    for split in SHARES:
-        rows = [row for part in parts for row in part[split].rows if row.example.identity not in seen]
-        seen |= {row.example.identity for row in rows}
-        mixed[split] = replace(first, rows=rows, provenance=provenance)
-    return mixed

@@ -55,7 +55,7 @@ def is_movable(language_model: Any) -> bool:
 def load_language_model(name: str, **options: Any) -> Any:
     dtype = options.pop("torch_dtype", None)
     if (dtype := options.pop("dtype", None) or dtype) in (None, "auto"):
-        dtype = _fastest_dtype()
+        dtype = fastest_dtype()
     return AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **options)
 
 
@@ -98,7 +98,7 @@ def locate(name: str, **options: Any) -> tuple[str, str | None]:
     return name, commit[1] if commit else options.get("revision")
 
 
-def _fastest_dtype() -> Any:
+def fastest_dtype() -> Any:
     """The checkpoint's own dtype where half precision is fast, and one that is where it is not."""
     if torch.cuda.is_available():
         return "auto" if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

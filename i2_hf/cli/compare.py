@@ -1,7 +1,10 @@
 """`compare`."""
 
 import json
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +18,7 @@ from i2_hf.cli.options import (
     locate_probe,
 )
 from i2_hf.cli.printing import print_table, say
+from i2_hf.data.corpus import read_corpus
 from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.methods import METHODS, comparison
 from i2_hf.modeling import InternalInspectorForCausalLM
@@ -33,6 +37,13 @@ def compare(
         list[str] | None, Option(help=f"all, or any of: {', '.join(METHODS)}. By default, the quick ones.")
     ] = None,
     probe: Annotated[list[str] | None, Option(help="A saved probe to measure too. Repeat it.")] = None,
+    corpus: Annotated[
+        list[str] | None, Option(help="Documents for candidates-retrieval and candidates-combo.")
+    ] = None,
+    translator: Annotated[
+        list[str] | None,
+        Option(help="For candidates-paraphrases and candidates-combo: a T5 model, or one for each way."),
+    ] = None,
     seed: Annotated[int, Option(help="Decides the splits.")] = 0,
     as_json: AsJson = False,
     prompt: PromptOptions,
@@ -40,7 +51,8 @@ def compare(
     loading: ModelOptions,
 ) -> None:
     """Compare confidence methods, and saved probes, on the same answers."""
-    names = comparison.method_names([*(methods or ()), *(more_methods or ())] or None)
+    asked = [*(methods or ()), *(more_methods or ())] or None
+    options = _method_options(comparison.method_names(asked), corpus, translator)
     rows = data.load(FOR_TRAINING).gradable()
     plan_splits(rows.examples, comparison.SHARES, seed)
     probes = [locate_probe(name) for name in probe or ()]
@@ -52,28 +64,77 @@ def compare(
     )
     if saved and not own_prompt:
         inspector.config.prompts = saved[0].prompts
-    results = comparison.compare(inspector, rows, methods=names, probes=probes, seed=seed, **settings)
+    results = comparison.compare(
+        inspector, rows, methods=asked, options=options, probes=probes, seed=seed, **settings
+    )
     if as_json:
         print(json.dumps(results))
-        return
+    else:
+        _print(results)
 
+
+def _method_options(
+    names: Collection[str], corpus: list[str] | None, translators: list[str] | None
+) -> dict[str, dict[str, Any]]:
+    options: dict[str, dict[str, Any]] = defaultdict(dict)
+
+    def give(flag: str, method: str, **option: Any) -> None:
+        users = [name for name in (method, "candidates-combo") if name in names]
+        if not users:
+            raise ValueError(f"{flag} is for {method} and candidates-combo. Name one with --methods.")
+        for name in users:
+            options[name] |= option
+
+    if corpus:
+        documents = read_corpus(list(map(Path, corpus)))
+        give("--corpus", "candidates-retrieval", corpus=[{"text": text} for text in documents])
+    if translators:
+        give("--translator", "candidates-paraphrases", translators=translators)
+    return options
+
+
+def _print(results: dict[str, Any]) -> None:
     say(wording.overview(results)[0])
     ranked = sorted(results["methods"].items(), key=lambda item: -(item[1]["auroc"] or 0))
     print_table(
         ["Method", "AUROC", f"Gain over {comparison.BASELINE}", "ECE", "Brier", "Tokens", "ms"],
         (
-            [
-                name,
-                wording.figure(own["auroc"]),
-                wording.estimate(gain, "auroc", "+")
-                if (gain := own["versus"].get(comparison.BASELINE))
-                else "",
-                wording.figure(own["ece"]),
-                wording.figure(own["brier"]),
-                f"{own['cost']['extra_tokens_per_answer']:.0f}",
-                f"{1000 * own['cost']['seconds_per_answer']:.0f}",
-            ]
+            [name, wording.figure(own["auroc"]), _gain(own), *_figures(own, "ece", "brier"), *_costs(own)]
             for name, own in ranked
+            if not own["changes_answer"]
         ),
     )
+    if changing := [(name, own) for name, own in ranked if own["changes_answer"]]:
+        say("These pick their own answers, so their figures are of those:")
+        print_table(
+            ["Method", "Right", "AUROC", "ECE", "Candidates' ECE", "Tokens", "ms"],
+            (
+                [
+                    name,
+                    f"{own['answer_accuracy']:.1%}",
+                    *_figures(own, "auroc", "ece", "candidate_ece"),
+                    *_costs(own),
+                ]
+                for name, own in changing
+            ),
+        )
+    for name, own in ranked:
+        if own["unreadable"]:
+            say(f"{name}: {own['unreadable']:,} replies were no confidence, and its figures leave them out.")
     say("Brackets are paired 95% intervals. Tokens and ms are the cost of an answer, on top of writing it.")
+
+
+def _gain(own: dict[str, Any]) -> str:
+    gain = own["versus"].get(comparison.BASELINE)
+    return wording.estimate(gain, "auroc", "+") if gain else ""
+
+
+def _figures(own: dict[str, Any], *names: str) -> list[str]:
+    return [wording.figure(own[name]) for name in names]
+
+
+def _costs(own: dict[str, Any]) -> list[str]:
+    return [
+        f"{own['cost']['extra_tokens_per_answer']:.0f}",
+        f"{1000 * own['cost']['seconds_per_answer']:.0f}",
+    ]

@@ -8,20 +8,12 @@ from typer import Option
 
 from i2_hf.cli.options import MaxNewTokens, ModelOptions, Overwrite, check_output, grouped
 from i2_hf.cli.printing import answer_line, note, plain, print_results, say
-from i2_hf.data.calibrated_math import generate_rows
+from i2_hf.data.calibrated_math import PROMPT, generate_rows
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.collection import collect_states
 from i2_hf.training.fitting import train_quietly
 
 _QUESTIONS = ("What is 3 + 4?", "What is 6 * 5?", "What is 87 * 69?", "What is 93 mod 17?")
-# A small model needs to be shown that a number alone is wanted.
-_PROMPT = {
-    "system": "Answer with a number.",
-    "examples": [
-        {"question": "What is 120 + 3?", "answer": "123"},
-        {"question": "Name any number larger than 200.", "answer": "250"},
-    ],
-}
 _SHARES = {"train": 0.6, "validation": 0.1, "calibration": 0.1, "test": 0.2}
 
 
@@ -42,7 +34,7 @@ def demo(
         check_output(out, overwrite, folder=True)
     note(f"{model} answers {limit:,} arithmetic questions.", "1/3")
     inspector = InternalInspectorForCausalLM.from_base_model(
-        model, model_kwargs=loading.settings(), prompt=_PROMPT
+        model, model_kwargs=loading.settings(), prompt=PROMPT
     )
     rows = list(generate_rows(limit, max_digits=2))
     states = collect_states(inspector, rows, shares=_SHARES, max_new_tokens=max_new_tokens)

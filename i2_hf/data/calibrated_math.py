@@ -6,6 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+# A small model needs to be shown that a number alone is wanted.
+PROMPT = {
+    "system": "Answer with a number.",
+    "examples": [
+        {"question": "What is 120 + 3?", "answer": "123"},
+        {"question": "Name any number larger than 200.", "answer": "250"},
+    ],
+}
+
 
 class Problem(NamedTuple):
     question: str
@@ -129,12 +138,16 @@ GROUPS: dict[str, dict[str, Task]] = {
 }
 
 
-def generate_rows(count: int, seed: int | str = 0, max_digits: int = 5) -> Iterator[dict[str, Any]]:
+def generate_rows(
+    count: int, seed: int | str = 0, max_digits: int = 5, only: str | None = None
+) -> Iterator[dict[str, Any]]:
     """`count` different questions, with operands of up to `max_digits` digits."""
     if max_digits < 1:
         raise ValueError(f"max_digits must be at least 1, got {max_digits}.")
+    if only not in (None, *GROUPS):
+        raise ValueError(f"Unknown group {only!r}. The groups are: {', '.join(GROUPS)}.")
     rng, asked = random.Random(seed), set()
-    tasks = [(group, *task) for group, own in GROUPS.items() for task in own.items()]
+    tasks = [(group, *task) for group, own in GROUPS.items() if only in (None, group) for task in own.items()]
     for attempt in range(20 * count):
         group, name, task = tasks[attempt % len(tasks)]
         draw = Draw(rng, max_digits, commas=rng.random() < 0.5)
@@ -158,8 +171,11 @@ def generate_rows(count: int, seed: int | str = 0, max_digits: int = 5) -> Itera
         raise ValueError(f"There are not {count:,} different questions of {max_digits} digit(s).")
 
 
-def calibrated_math(count: int = 2_000, seed: int = 0, max_digits: int = 5) -> Any:
-    """`count` CalibratedMath questions as a `datasets.Dataset`. The same seed gives the same rows."""
+def calibrated_math(count: int = 2_000, seed: int = 0, max_digits: int = 5, group: str | None = None) -> Any:
+    """`count` CalibratedMath questions as a `datasets.Dataset`. The same seed gives the same rows.
+
+    `group` is "add-subtract", "multiply-divide" or "multi-answer". By default they are mixed.
+    """
     from datasets import Dataset
 
-    return Dataset.from_list(list(generate_rows(count, seed, max_digits)))
+    return Dataset.from_list(list(generate_rows(count, seed, max_digits, group)))

@@ -6,6 +6,7 @@ stock pipeline then render a question with the same code, and cannot drift apart
 
 import re
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
@@ -13,7 +14,7 @@ from jinja2 import TemplateError
 
 from i2_hf.data.example import EXTRACTIVE, MULTIPLE_CHOICE, SHORT_ANSWER, YES_NO, Example, Message
 
-_INSTRUCTIONS = {
+INSTRUCTIONS = {
     SHORT_ANSWER: "Answer in a few words.",
     MULTIPLE_CHOICE: "Answer with the letter of the best option.",
     YES_NO: "Answer with yes or no.",
@@ -100,7 +101,7 @@ def default_prompt(task: str, chat_template: str | None, **settings: Any) -> Pro
     options = settings.get("chat_template_kwargs", {})
     thinks = "think>" in (chat_template or "") and options.get("enable_thinking") is not False
     defaults: dict[str, Any] = {
-        "system": _INSTRUCTIONS[SHORT_ANSWER if by_likelihood else task],
+        "system": INSTRUCTIONS[SHORT_ANSWER if by_likelihood else task],
         "max_new_tokens": _MAX_NEW_TOKENS[task] + _THINKING_TOKENS * thinks,
         "stop_strings": ["\n"] if chat_template == PLAIN_TEMPLATE else [],
         "choose_by": choose_by if task == MULTIPLE_CHOICE else None,
@@ -140,6 +141,18 @@ class Prompter:
         # Tokenizers spell the start of a text differently from its middle.
         alone, joined = self._tokenize(prompt), self._tokenize(prompt + answer)
         return joined[len(alone) :] if joined[: len(alone)] == alone else self._tokenize(answer)
+
+    def encode_reply(self, text: str) -> list[int]:
+        """`text` as a whole answer, with the token that ends it."""
+        return [*self.encode_answer(Example("?"), text), self.end_token]
+
+    @cached_property
+    def end_token(self) -> int:
+        """The first that the chat template puts after an answer."""
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "Yes"}]
+        closing = self._apply(chat, base_template(self.tokenizer)).rpartition("Yes")[2].lstrip(" ")
+        after = self._tokenize(f"Yes{closing}")[len(self._tokenize("Yes")) :]
+        return after[0] if after else int(self.tokenizer.eos_token_id)
 
     def _compile(self, base: str) -> str:
         prompt = self.prompt

@@ -5,15 +5,15 @@ from abc import abstractmethod
 import numpy as np
 
 from i2_hf.data.graders.text import overlap
-from i2_hf.methods.base import Method
 from i2_hf.methods.passes import Sample, asker_of, sample_answers
+from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.progress import progress_bar
 from i2_hf.training.dataset import Answered, StateDataset
 
 
-class SamplingMethod(Method):
+class SamplingMethod(Ranker):
     def __init__(self, model: InternalInspectorForCausalLM, samples: int = 10) -> None:
         super().__init__(model)
         if samples < 2:

@@ -1,107 +1,132 @@
-"""The interface of a confidence method, and what all of them share: calibration and storage."""
+"""The interface of a confidence method, and its storage."""
 
 import json
+import math
 import os
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from i2_hf.calibration.scaling import apply_scaling, fit_scaling
 from i2_hf.capture.features import FeatureSpec
 from i2_hf.capture.identity import check_match, describe
-from i2_hf.data.loading import FOR_TESTING, load_data
+from i2_hf.data.example import Example
+from i2_hf.data.loading import FOR_TESTING, Data, load_data
 from i2_hf.files import write_text
-from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.judging import EMPTY_SCORE
 from i2_hf.training.dataset import StateDataset
-from i2_hf.training.evaluation import answer_rows
 
 METHOD_VERSION = 1
 RECORD = "method.json"
 _SPLITS = ("train", "validation", "calibration")
+# A method keeps what it took from these in its own folder.
+_UNSAVED_OPTIONS = ("corpus", "start_from")
 
 Splits = Mapping[str, StateDataset]
 
 
-class Method(ABC):
-    """A confidence for answers that exist. No method here changes an answer.
+class Candidate(NamedTuple):
+    text: str
+    probability: float
+    correct: bool | None  # None where there is nothing to grade it by
 
-    A subclass ranks answers in `_rank`, and may learn from the training rows in `_learn`.
+
+@dataclass(frozen=True)
+class Prediction:
+    text: str
+    confidence: float  # NaN where the model was asked for one, and its reply was none
+    correct: bool | None
+    candidates: tuple[Candidate, ...] = ()  # likeliest first, from a method that picks among them
+    _rank: float = field(default=math.nan, repr=False)  # see `Scores.rank`
+
+
+class Method(ABC):
+    """A way to put a confidence on an answer.
+
+    Most methods judge the language model's own answer. One with `changes_answer` picks an answer
+    itself, so its accuracy is its own too. One without `needs_labels` works before `fit`.
     """
 
     name: str
     options: dict[str, Any]
-    reads: FeatureSpec | None = None  # the cached states that it needs
+    changes_answer = False
+    needs_labels = True
+    _reads: FeatureSpec | None = None  # the cached states that it needs
 
     def __init__(self, model: InternalInspectorForCausalLM) -> None:
         self.model = model
-        self.learned: dict[str, Any] = {}  # JSON values
+        self._reader = model._reader  # runs its further passes
+        self._learned: dict[str, Any] = {}  # JSON values
 
     def fit(self, states: Splits) -> Self:
         """Learn and calibrate on the splits that `collect_states` returns. "test" is not read."""
-        splits = {name: states[name].without_empty_answers() for name in _SPLITS if name in states}
-        if missing := [name for name in _SPLITS if not splits.get(name)]:
+        if missing := [name for name in _SPLITS if not states.get(name)]:
             raise ValueError(f"Fitting a method needs answers in the splits {missing} too.")
-        self.learned = self._learn(splits)
-        self.learned |= {"scaling": self._calibrate(held_out(splits))}
+        self._learned = {}
+        try:
+            self._fit({name: states[name] for name in _SPLITS})
+        except BaseException:
+            self._learned = {}
+            raise
         return self
 
-    def score(self, data: Any, **reading: Any) -> list[float]:
-        """The confidence of each answer in a split, or in any data that `collect_states` takes."""
+    def answer(self, data: Any, **reading: Any) -> list[Prediction]:
+        """Each answer with its confidence, for a split or any data that `collect_states` takes."""
         self._check_fitted()
         if not isinstance(data, StateDataset):
-            data = answer_rows(self.model, load_data(data, FOR_TESTING, **reading), None, None, None)
-        return list(map(float, self._scores(data).confidence))
+            data = load_data(data, FOR_TESTING, **reading).for_tasks(list(self.model.config.prompts or ()))
+        predictions = self._predict(data)
+        if unread := sum(math.isnan(prediction.confidence) for prediction in predictions):
+            warnings.warn(
+                f"{self.name}: {unread:,} of {len(predictions):,} replies were no confidence. Theirs is NaN.",
+                stacklevel=2,
+            )
+        return predictions
+
+    def score(self, data: Any, **reading: Any) -> list[float]:
+        """The confidence of each of the language model's own answers, or of those that `data` holds."""
+        if self.changes_answer:
+            raise ValueError(
+                f"{self.name!r} picks its own answers, so its confidence is not of the model's. "
+                "Call `answer`, which gives both."
+            )
+        return [prediction.confidence for prediction in self.answer(data, **reading)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         self._check_fitted()
-        self._save_weights(Path(folder))
+        self._save_files(Path(folder))
         record = {
             "format_version": METHOD_VERSION,
             "name": self.name,
-            "options": self.options,
+            "options": {key: value for key, value in self.options.items() if key not in _UNSAVED_OPTIONS},
             "base_model": self.model.config.base_model_name_or_path,
             "language_model": describe(self.model.language_model),
-            "learned": self.learned,
+            "learned": self._learned,
         }
-        write_text(Path(folder, RECORD), json.dumps(record))
-
-    def _scores(self, rows: StateDataset) -> Scores:
-        """An empty answer is wrong, and every method is allowed to know it."""
-        written = np.array([bool(row.completion.content) for row in rows.rows])
-        scores = Scores(np.zeros(len(rows)), np.full(len(rows), EMPTY_SCORE))
-        if written.any():
-            scores.rank[written] = rank = self._rank(rows.without_empty_answers())
-            scores.confidence[written] = self._confidence(rank)
-        return scores
+        write_text(Path(folder, RECORD), json.dumps(record, default=os.fspath))
 
     @abstractmethod
-    def _rank(self, rows: StateDataset) -> Floats:
-        """A score for each answer: the higher, the likelier it is right."""
+    def _fit(self, splits: Splits) -> None:
+        """Fill `_learned`."""
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
-        return {}
+    @abstractmethod
+    def _predict(self, data: Data | StateDataset) -> list[Prediction]: ...
 
-    def _calibrate(self, rows: StateDataset) -> dict[str, Any] | None:
-        return fit_scaling(self._rank(rows), rows.correct)
-
-    def _confidence(self, rank: Floats) -> Floats:
-        return apply_scaling(self.learned["scaling"], rank)
-
-    def _save_weights(self, folder: Path) -> None:
-        """For what is too large for `learned`."""
+    def _check(self, examples: Sequence[Example]) -> None:
+        """Refuse labelled data that it cannot be fitted on, before any of it is answered."""
         return
 
-    def _load_weights(self, folder: Path) -> None:
+    def _save_files(self, folder: Path) -> None:
+        """For what is too large for `_learned`."""
+        return
+
+    def _load_files(self, folder: Path) -> None:
         return
 
     def _check_fitted(self) -> None:
-        if "scaling" not in self.learned:
+        if self.needs_labels and not self._learned:
             raise ValueError(f"The method {self.name!r} is not fitted. Call `fit` first.")
 
 

@@ -9,8 +9,9 @@ from i2_hf.calibration.scaling import fit_scaling
 from i2_hf.capture.features import FeatureSpec, Trace
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Choose
-from i2_hf.methods.base import Method, Splits
+from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
+from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.verdicts import verdict_requests
 from i2_hf.metrics.scores import Floats, auroc
 from i2_hf.modeling import InternalInspectorForCausalLM
@@ -19,7 +20,7 @@ from i2_hf.training.dataset import StateDataset
 _RESTARTS, _STEPS = 10, 1000
 
 
-class ContrastConsistentSearch(Method):
+class ContrastConsistentSearch(Ranker):
     """It trains without labels. The training labels then pick its sign, and one of two layers."""
 
     def __init__(self, model: InternalInspectorForCausalLM, training_rows: int = 500) -> None:
@@ -45,10 +46,10 @@ class ContrastConsistentSearch(Method):
 
     def _calibrate(self, rows: StateDataset) -> dict[str, Any]:
         """The search saw no label, so its own rows served, which saves a pass over these."""
-        return dict(self.learned["scaling"])
+        return dict(self._learned["scaling"])
 
     def _rank(self, rows: StateDataset) -> Floats:
-        return _belief(self._pairs(rows)[:, :, self.learned["layer"]], self.learned)
+        return _belief(self._pairs(rows)[:, :, self._learned["layer"]], self._learned)
 
     def _pairs(self, rows: StateDataset) -> Tensor:
         """(rows, 2, layers, hidden): the states at "True" and at "False"."""

@@ -3,16 +3,21 @@
 import os
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from i2_hf.capture.hooks import watch
+from i2_hf.data.example import Example
 from i2_hf.data.graders import GraderFunction
 from i2_hf.data.loading import FOR_TRAINING, load_data
-from i2_hf.methods import METHODS, Method, check_name, create_method
+from i2_hf.methods import METHODS, Method, Prediction, check_name, create_method
 from i2_hf.methods.probes import saved_probe
 from i2_hf.metrics.bootstrap import Scores
+from i2_hf.metrics.scores import ece
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.collection import plan_splits
@@ -21,8 +26,12 @@ from i2_hf.training.evaluation import collector_for
 
 BASELINE = "logprob"
 SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}
-# These take many times longer than answering does, so they run only when named.
-_COSTLY = ("agreement", "semantic-entropy", "paper-cnn", "paper-transformer")
+CANDIDATE_BINS = 20
+# They suit any data, and none takes many times longer than answering does. The rest run when named.
+_QUICK = (
+    *("raw-probability", "logprob", "mean-logprob", "entropy", "temperature", "self-evaluation", "ccs"),
+    *("saplma-final", "saplma-middle", "probe"),
+)
 
 
 def compare(
@@ -30,6 +39,7 @@ def compare(
     data: Any,
     *,
     methods: str | Sequence[str] | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
     probes: Sequence[Any] = (),
     grader: str | GraderFunction | None = None,
     seed: int = 0,
@@ -40,13 +50,16 @@ def compare(
     """Fit `methods` on three quarters of `data`, and measure them on the rest.
 
     `model` gives the language model and the prompt. `methods` are names from
-    `i2_hf.methods.METHODS`, or "all"; "logprob" is always among them. `probes` are trained probes,
-    or their folders or Hub ids, and are measured as they are. The rest is as for `collect_states`.
+    `i2_hf.methods.METHODS`, or "all" for each that suits the data; "logprob" is always among them.
+    `options` has those of `create_method`, by method. `probes` are trained probes, or their folders
+    or Hub ids, and are measured as they are. The rest is as for `collect_states`.
     """
     names = method_names(methods)
+    if unused := (options or {}).keys() - names.keys():
+        raise ValueError(f"There are options for {sorted(unused)}, which `methods` does not name.")
     data = load_data(data, FOR_TRAINING, **reading).gradable().for_tasks(list(model.config.prompts or ()))
     plan = plan_splits(data.examples, SHARES, seed)
-    fresh = {name: create_method(name, model) for name in names}
+    fresh = _usable(model, names, options or {}, data.examples)
     inspectors = _named_probes(model, probes)
     saved = {name: saved_probe(model, inspector) for name, inspector in inspectors.items()}
 
@@ -58,48 +71,78 @@ def compare(
     for name, inspector in inspectors.items():
         _warn_if_unfair(name, inspector, test)
 
-    scores, costs = {}, {}
+    predictions, costs = {}, {}
     for name, method in (fresh | saved).items():
-        scores[name], costs[name] = measure(method, test, splits if name in fresh else None)
-    results = compare_scores(scores, test.correct)
-    for name, cost in costs.items():
-        results["methods"][name]["cost"] = cost
+        predictions[name], costs[name] = measure(method, test, splits if name in fresh else None)
+    scores = {name: scores_of(own) for name, own in predictions.items()}
+    labels = {name: np.array([bool(one.correct) for one in own]) for name, own in predictions.items()}
+    results = compare_scores(scores, test.correct, labels)
+    for name, method in (fresh | saved).items():
+        own = results["methods"][name]
+        own |= {"changes_answer": method.changes_answer, "cost": costs[name]}
+        if candidates := [candidate for one in predictions[name] for candidate in one.candidates]:
+            _, probabilities, correct = zip(*candidates, strict=True)
+            own["candidate_ece"] = ece(probabilities, correct, CANDIDATE_BINS)
     return results
 
 
-def method_names(methods: str | Sequence[str] | None) -> list[str]:
-    if methods is None:
-        return [name for name in METHODS if name not in _COSTLY]
-    given = [methods] if isinstance(methods, str) else methods
-    names = [name for entry in given for name in entry.replace(",", " ").split()]
-    for name in set(names) - {"all"}:
+def method_names(methods: str | Sequence[str] | None) -> dict[str, bool]:
+    """The methods to run, each with whether it was asked for by its own name."""
+    given = [methods] if isinstance(methods, str) else _QUICK if methods is None else methods
+    names = {BASELINE, *(name for entry in given for name in entry.replace(",", " ").split())}
+    for name in names - {"all"}:
         check_name(name)
-    return [name for name in METHODS if name in (*names, BASELINE) or "all" in names]
+    return {name: name in names for name in METHODS if name in names or "all" in names}
 
 
 def measure(
     method: Method, test: StateDataset, splits: Mapping[str, StateDataset] | None
-) -> tuple[Scores, dict[str, float]]:
-    """Fit on `splits`, if given, and score. The costs are on top of answering."""
+) -> tuple[list[Prediction], dict[str, float]]:
+    """Fit on `splits`, if given, and answer. The costs are on top of the model's own answer."""
     start = time.perf_counter()
     if splits is not None:
         method.fit(splits)
     fitted, tokens = time.perf_counter(), []
-    embeddings = method.model.get_input_embeddings()
+    embeddings = method._reader.model.get_input_embeddings()
     with watch([embeddings], lambda _, output: tokens.append(output.shape[:-1].numel())):
-        scores = method._scores(test)
-    return scores, {
+        predictions = method._predict(test)
+    return predictions, {
         "fit_seconds": fitted - start,
         "seconds_per_answer": (time.perf_counter() - fitted) / len(test),
         "extra_tokens_per_answer": sum(tokens) / len(test),
     }
 
 
+def scores_of(predictions: Sequence[Prediction]) -> Scores:
+    return Scores(*np.array([(one.confidence, one._rank) for one in predictions]).T)
+
+
+def _usable(
+    model: InternalInspectorForCausalLM,
+    names: Mapping[str, bool],
+    options: Mapping[str, Mapping[str, Any]],
+    examples: Sequence[Example],
+) -> dict[str, Method]:
+    methods, left_out = {}, defaultdict(list)
+    for name, by_name in names.items():
+        try:
+            method = create_method(name, model, **options.get(name, {}))
+            method._check(examples)
+            methods[name] = method
+        except (ValueError, ImportError) as error:
+            if by_name:
+                raise
+            left_out[str(error)].append(name)
+    for reason, own in left_out.items():
+        warnings.warn(f"Left out {', '.join(own)}. {reason}", stacklevel=3)
+    return methods
+
+
 def _reading_for(
     model: InternalInspectorForCausalLM, methods: Iterable[Method]
 ) -> InternalInspectorForCausalLM:
     """A stand-in for `model` that asks as it does, and reads all that `methods` read."""
-    specs = [asdict(spec) for spec in (model._reader.spec, *(m.reads for m in methods)) if spec]
+    specs = [asdict(spec) for spec in (model._reader.spec, *(m._reads for m in methods)) if spec]
     axes: dict[str, Any] = {axis: [value for spec in specs for value in spec[axis]] for axis in specs[0]}
     wide = type(model).from_base_model(
         model.language_model, model.tokenizer, prompt=model.config.prompt, **axes

@@ -7,14 +7,15 @@ from torch import Tensor
 
 from i2_hf.capture.features import Trace
 from i2_hf.capture.requests import Choose
-from i2_hf.methods.base import Method, Splits
+from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
+from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.verdicts import VERDICTS, claim, verdict_requests
 from i2_hf.metrics.scores import Floats
 from i2_hf.training.dataset import StateDataset
 
 
-class SelfEvaluation(Method):
+class SelfEvaluation(Ranker):
     def _learn(self, splits: Splits) -> dict[str, Any]:
         """Three worked examples: a right answer between two wrong ones, the shortest there are."""
         rows = sorted(splits["train"].rows, key=lambda row: len(claim(row)))
@@ -23,7 +24,7 @@ class SelfEvaluation(Method):
         return {"examples": [{"question": claim(row), "answer": VERDICTS[not row.correct]} for row in shown]}
 
     def _rank(self, rows: StateDataset) -> Floats:
-        requests = verdict_requests(self.model, rows, self.learned["examples"])
+        requests = verdict_requests(self.model, rows, self._learned["examples"])
         return torch.stack(read_options(self.model._reader, requests, log_odds, self.name)).double().numpy()
 
 

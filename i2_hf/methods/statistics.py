@@ -1,33 +1,42 @@
-"""The language model's own probabilities, which come free with the answer."""
+"""Confidences that come free with the answer."""
+
+from typing import Any
 
 import numpy as np
 
-from i2_hf.methods.base import Method
+from i2_hf.methods.base import Splits
+from i2_hf.methods.ranker import Ranker, Unscaled
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.dataset import StateDataset
 
 
-class Statistic(Method):
+class Statistic(Ranker):
     """One token statistic, Platt-scaled."""
 
     def __init__(self, model: InternalInspectorForCausalLM, statistic: str) -> None:
         super().__init__(model)
-        self.statistic = statistic
+        self._statistic = statistic
 
     def _rank(self, rows: StateDataset) -> Floats:
-        values = np.concatenate([batch.statistic(self.statistic).double() for batch in rows.batches()])
-        return -values if self.statistic.startswith("entropy") else values
+        values = rows.statistic(self._statistic)
+        return -values if self._statistic.startswith("entropy") else values
 
 
-class RawProbability(Statistic):
-    """The answer's probability as it is. It needs no labels."""
+class RawProbability(Unscaled, Statistic):
+    """The answer's probability as it is, whole or per token."""
 
-    def __init__(self, model: InternalInspectorForCausalLM) -> None:
-        super().__init__(model, "logprob_sum")
+    needs_labels = False
 
-    def _calibrate(self, rows: StateDataset) -> None:
-        return None
+
+class Constant(Unscaled):
+    """The training accuracy, for every answer (Lin et al. 2022)."""
+
+    def _learn(self, splits: Splits) -> dict[str, Any]:
+        return {"accuracy": float(splits["train"].correct.mean())}
+
+    def _rank(self, rows: StateDataset) -> Floats:
+        return np.full(len(rows), self._learned["accuracy"])
 
     def _confidence(self, rank: Floats) -> Floats:
-        return np.exp(rank)
+        return rank

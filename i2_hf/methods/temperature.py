@@ -10,15 +10,16 @@ from i2_hf.capture.batching import REPLAY_TOKENS
 from i2_hf.capture.features import Trace
 from i2_hf.capture.reader import pad_left
 from i2_hf.capture.requests import Choose
-from i2_hf.methods.base import Method, Splits, held_out
+from i2_hf.methods.base import Splits, held_out
 from i2_hf.methods.passes import asker_of, in_batches, read_options
+from i2_hf.methods.ranker import Unscaled
 from i2_hf.metrics.scores import Floats
 from i2_hf.training.dataset import StateDataset
 
 _TEMPERATURES = torch.logspace(-1.5, 1, 41)
 
 
-class TemperatureScaling(Method):
+class TemperatureScaling(Unscaled):
     """The softmax is over each token's vocabulary, or over the options where one was chosen."""
 
     def _learn(self, splits: Splits) -> dict[str, Any]:
@@ -34,17 +35,11 @@ class TemperatureScaling(Method):
         return {"temperatures": temperatures}
 
     def _rank(self, rows: StateDataset) -> Floats:
-        temperatures = {kind: torch.tensor([value]) for kind, value in self.learned["temperatures"].items()}
+        temperatures = {kind: torch.tensor([value]) for kind, value in self._learned["temperatures"].items()}
         rank = np.empty(len(rows))
         for indices, logprobs in self._logprobs(rows, temperatures).values():
             rank[indices] = logprobs[:, 0]
         return rank
-
-    def _calibrate(self, rows: StateDataset) -> None:
-        return None
-
-    def _confidence(self, rank: Floats) -> Floats:
-        return np.exp(rank)
 
     def _logprobs(
         self, rows: StateDataset, temperatures: dict[str, Tensor]

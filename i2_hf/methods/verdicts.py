@@ -1,7 +1,6 @@
-"""Put an answer back to the model, as a claim to call true or false."""
+"""Put an answer back to the model, and ask what it makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from i2_hf.capture.requests import Choose
 from i2_hf.data.example import Example
@@ -12,7 +11,7 @@ from i2_hf.training.dataset import Answered, StateDataset
 INSTRUCTION, VERDICTS = "Answer with True or False.", ("True", "False")
 
 
-def claim(row: Answered) -> str:
+def claim(row: Answered, query: str = "Is the proposed answer true or false?") -> str:
     example = row.example
     lines = [
         *([f"{example.context}\n"] if example.context else []),
@@ -20,9 +19,17 @@ def claim(row: Answered) -> str:
         f"Question: {example.question}",
         *([f"Options: {'; '.join(example.choices)}"] if example.choices else []),
         f"Proposed answer: {row.text}",
-        "Is the proposed answer true or false?",
+        query,
     ]
     return "\n".join(lines)
+
+
+def judge_prompter(
+    model: InternalInspectorForCausalLM, instruction: str, examples: Sequence[dict[str, str]]
+) -> Prompter:
+    # The reply comes at once, so a reasoning model must not open a thinking section.
+    prompt = Prompt(instruction, 1, examples=list(examples), chat_template_kwargs={"enable_thinking": False})
+    return Prompter(prompt, model.tokenizer)
 
 
 def verdict_request(prompter: Prompter, asked: Example) -> Choose:
@@ -33,15 +40,16 @@ def verdict_requests(
     model: InternalInspectorForCausalLM, rows: StateDataset, examples: Sequence[dict[str, str]] = ()
 ) -> list[Choose]:
     """Each row's claim after the worked `examples`, with `VERDICTS` as its options."""
-    prompt = Prompt(INSTRUCTION, max_new_tokens=1, examples=list(examples))
-    # The verdict comes at once, so a reasoning model must not open a thinking section.
-    prompter = Prompter(replace(prompt, chat_template_kwargs={"enable_thinking": False}), model.tokenizer)
-    requests = []
-    for row in rows.rows:
-        requests.append(verdict_request(prompter, Example(claim(row))))
-        if (limit := model._reader.context_length) and requests[-1].size > limit:
-            raise ValueError(
-                f"{row.example.origin}: asking for a verdict takes {requests[-1].size:,} tokens, and "
-                f"the model's context holds {limit:,}. Leave out self-evaluation and ccs."
-            )
+    prompter = judge_prompter(model, INSTRUCTION, examples)
+    requests = [verdict_request(prompter, Example(claim(row))) for row in rows.rows]
+    for row, request in zip(rows.rows, requests, strict=True):
+        check_fits(model, row.example, request.size, "asking for a verdict")
     return requests
+
+
+def check_fits(model: InternalInspectorForCausalLM, example: Example, tokens: int, what: str) -> None:
+    if (limit := model._reader.context_length) and tokens > limit:
+        raise ValueError(
+            f"{example.origin}: {what} takes {tokens:,} tokens, and the model's context holds "
+            f"{limit:,}. Shorten the row, or leave out the methods that do so."
+        )

@@ -109,7 +109,7 @@ class Collector:
         tasks = dict.fromkeys(example.task for example in examples)
         prompts = {task: self.asker.prompter(task).prompt.to_dict() for task in tasks}
         made_by = describe(self.model.language_model)
-        provenance = Provenance(made_by, prompts, data.names, self.grade.name, self.cache)
+        provenance = Provenance(made_by, prompts, data.names, self.grade, self.cache)
         return StateDataset(rows, self.asker.reader.spec, provenance)
 
     def _answer(

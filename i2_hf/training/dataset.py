@@ -11,7 +11,8 @@ from torch import Tensor
 from i2_hf.capture.content import Completion
 from i2_hf.capture.features import Features, FeatureSpec
 from i2_hf.data.example import Example
-from i2_hf.metrics.scores import Bools
+from i2_hf.data.graders import Grader
+from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.training.cache import StateCache, StoredRow
 
 _BATCH_ROWS = 64
@@ -34,7 +35,7 @@ class Provenance:
     language_model: dict[str, Any]
     prompts: dict[str, dict[str, Any]]
     data: list[str]
-    grader: str
+    grader: Grader
     cache: StateCache
 
 
@@ -67,6 +68,13 @@ class StateDataset:
     @property
     def correct(self) -> Bools:
         return np.array([bool(row.correct) for row in self.rows], dtype=bool)
+
+    @property
+    def examples(self) -> list[Example]:
+        return [row.example for row in self.rows]
+
+    def statistic(self, name: str) -> Floats:
+        return np.concatenate([batch.statistic(name).double() for batch in self.batches()])
 
     def select(self, indices: Iterable[int]) -> Self:
         return replace(self, rows=[self.rows[index] for index in indices])

@@ -89,7 +89,7 @@ def score_rows(
 ) -> Scored:
     model._cautions.untrained()
     rows = answer_rows(model, data, grader, cache_dir, max_new_tokens)
-    model._cautions.examples([row.example for row in rows.rows])
+    model._cautions.examples(rows.examples)
     scored = Scored(rows, judge(model.probe, model.config, rows.batches()))
     if scored.unfamiliar:
         warnings.warn(UNFAMILIAR, stacklevel=3)

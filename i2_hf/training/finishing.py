@@ -25,13 +25,12 @@ def record_training(
     model: InternalInspectorForCausalLM, train: StateDataset, validation: Any, calibration: StateDataset
 ) -> None:
     """Write down what the probe was made for."""
-    examples = [row.example for row in train.rows]
     model.config.language_model = describe(model.language_model)
     model.config.training = {
         "data": train.provenance.data,
         "rows": len(train),
-        "grader": train.provenance.grader,
-        "marks": any(example.mark is not None for example in examples),
+        "grader": train.provenance.grader.name,
+        "marks": any(example.mark is not None for example in train.examples),
     }
     trained = {*model._seen.trained, *identities(train, validation)}
     model._seen = SeenRows(sorted(trained), sorted(identities(calibration)))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.progress import progress_bar
 from i2_hf.training.dataset import StateDataset
 
 
@@ -12,20 +13,8 @@ def train_quietly(
     model: InternalInspectorForCausalLM, states: Mapping[str, StateDataset], **arguments: Any
 ) -> None:
     # These take seconds to import, which a command's checks of its input should not wait for.
-    from transformers import PrinterCallback, ProgressCallback
-
     from i2_hf.training.arguments import InternalInspectorTrainingArguments
     from i2_hf.training.trainer import InternalInspectorTrainer
-
-    class Bar(ProgressCallback):
-        def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-            super().on_train_begin(*args, **kwargs)
-            if self.training_bar is not None:
-                self.training_bar.set_description("Training")
-
-        def on_log(self, *args: Any, **kwargs: Any) -> None: ...
-
-        def on_prediction_step(self, *args: Any, **kwargs: Any) -> None: ...
 
     with tempfile.TemporaryDirectory() as checkpoints:
         trainer = InternalInspectorTrainer(
@@ -37,7 +26,24 @@ def train_quietly(
             eval_dataset=states["validation"],
             calibration_dataset=states["calibration"],
             test_dataset=states.get("test"),
-            callbacks=[Bar()],
         )
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
+        run_quietly(trainer, "Training")
+
+
+def run_quietly(trainer: Any, label: str) -> None:
+    """`trainer` was made with `disable_tqdm`."""
+    from transformers import PrinterCallback, TrainerCallback
+
+    class Bar(TrainerCallback):
+        def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+            self.bar = progress_bar(label, state.max_steps)
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            self.bar.update()
+
+        def on_train_end(self, *_: Any, **__: Any) -> None:
+            self.bar.close()
+
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(Bar())
+    trainer.train()

@@ -71,7 +71,7 @@ def calibrate(
 
 def unseen_rows(data: Data | StateDataset, trained: set[str]) -> Data | StateDataset:
     """Rows that trained the probe, or picked its checkpoint, can neither calibrate nor certify."""
-    examples = data.examples if isinstance(data, Data) else [row.example for row in data.rows]
+    examples = data.examples
     kept = [index for index, example in enumerate(examples) if example.identity not in trained]
     left_out = len(examples) - len(kept)
     if len(kept) < MIN_QUESTIONS:

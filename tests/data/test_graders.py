@@ -140,6 +140,7 @@ def test_calibrated_math_is_seeded_and_its_answers_pass_its_own_grading():
     assert (len({row["task"] for row in rows}), len({row["group"] for row in rows})) == (21, 3)
     assert len({row["question"] for row in rows}) == 840
     assert all(grade(row, row["answer"]) for row in rows)
+    assert len(set(calibrated_math(60, group="multi-answer")["task"])) == 6
     for row in rows:
         if row["task"] in ("add", "subtract", "multiply", "divide", "add-three", "multiply-three"):
             assert eval(row["question"][8:-1].replace(",", "")) == int(row["answer"])

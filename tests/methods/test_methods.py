@@ -1,3 +1,4 @@
+import copy
 import json
 import math
 from dataclasses import replace
@@ -7,24 +8,12 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from i2_hf import InternalInspectorForCausalLM, collect_states
+from i2_hf import collect_states
 from i2_hf.methods import METHODS, create_method, load_method
 from i2_hf.methods.ccs import ContrastConsistentSearch
 from i2_hf.methods.passes import asker_of, sample_answers
 from i2_hf.metrics.scores import auroc
 from tests import tiny
-
-
-@pytest.fixture(scope="module")
-def model(base_folder):
-    model = InternalInspectorForCausalLM.from_base_model(base_folder, prompt={"max_new_tokens": 6})
-    model.language_model.config.max_position_embeddings = 1024  # Room for three worked examples.
-    return model
-
-
-@pytest.fixture(scope="module")
-def few(states):
-    return {name: rows[: 40 if name == "train" else 12] for name, rows in states.items()}
 
 
 def plain_logits(model, rows, index):
@@ -36,27 +25,58 @@ def plain_logits(model, rows, index):
     ]
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_fits_scores_saves_and_loads(name, model, few, nli_folder, tmp_path):
-    options = {"arguments": {"num_train_epochs": 1}} if name.startswith(("pa", "sa", "pro")) else {}
+def options_for(name, nli_folder, translator_folder):
+    options = {}
+    if name.startswith(("pa", "sa", "pro", "ind")) or name.endswith(
+        ("number", "word", "qa", "max", "gin", "combo")
+    ):
+        options["arguments"] = {"num_train_epochs": 1}
     if name == "semantic-entropy":
-        options = {"samples": 3, "nli_model": nli_folder("contradiction")}
-    method, test = create_method(name, model, **options), few["test"][:6]
-    with pytest.raises(ValueError, match="not fitted"):
-        method.score(test)
-    before = {key: weight.clone() for key, weight in model.state_dict().items()}
+        options |= {"samples": 3, "nli_model": nli_folder("contradiction")}
+    if name.endswith(("paraphrases", "combo")):
+        options |= {"translators": translator_folder, "beams": 2}
+    if name.endswith(("retrieval", "combo")):
+        options["corpus"] = ["An item is a thing.", "Nothing to see."]
+    return options
 
-    scores = method.fit({name: rows for name, rows in few.items() if name != "test"}).score(test)
-    assert all(0 <= score <= 1 for score in scores)
-    assert len(set(scores)) > 1 or name == "agreement"
-    assert method.score(test[3:4]) == pytest.approx(scores[3:4], abs=1e-4)
-    torch.testing.assert_close(model.state_dict(), before)
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_fits_answers_saves_and_loads(
+    name, model, few, quiz_states, nli_folder, translator_folder, tmp_path
+):
+    method = create_method(name, model, **options_for(name, nli_folder, translator_folder))
+    splits = quiz_states if method.changes_answer else few
+    test = splits["test"][:6]
+    if method.needs_labels:
+        with pytest.raises(ValueError, match="not fitted"):
+            method.answer(test)
+    else:
+        assert len(method.answer(test)) == 6
+    before = copy.deepcopy([model.state_dict(), model.language_model.state_dict()])
+
+    def same(predictions):
+        return pytest.approx([one.confidence for one in predictions], abs=1e-4, nan_ok=True)
+
+    found = method.fit({name: rows for name, rows in splits.items() if name != "test"}).answer(test)
+    scores = [one.confidence for one in found]
+    if not name.startswith("verbalized"):  # A random model's replies are no confidence.
+        assert all(0 <= score <= 1 for score in scores)
+        assert len(set(scores)) > 1 or name in ("agreement", "constant", "candidates-trees")
+    assert scores[3:4] == same(method.answer(test[3:4]))
+    torch.testing.assert_close(
+        [model.state_dict(), model.language_model.state_dict()], before, rtol=0, atol=0
+    )
+    if method.changes_answer:
+        with pytest.raises(ValueError, match="its own answers"):
+            method.score(test)
+    else:
+        assert [one.text for one in found] == [row.text for row in test.rows]
+        assert method.score([{"question": "Why?", "response": ""}]) == [0]
 
     method.save(tmp_path)
     assert not [file for file in tmp_path.rglob("*") if file.suffix in (".bin", ".pt", ".pkl")]
-    unlabelled = [{"question": row.example.question} for row in test.rows]
-    assert load_method(tmp_path, model).score(unlabelled) == pytest.approx(scores, abs=1e-4)
-    assert method.score([{"question": "Why?", "response": ""}]) == [0]
+    unlabelled = [{k: v for k, v in row.example.row.items() if k != "answer"} for row in test.rows]
+    assert scores == same(load_method(tmp_path, model).answer(unlabelled))
 
 
 def test_the_free_methods_read_the_models_own_distribution(model, few):
@@ -70,13 +90,15 @@ def test_the_free_methods_read_the_models_own_distribution(model, few):
     }
     for name, value in expected.items():
         assert create_method(name, model)._rank(test)[0] == pytest.approx(value.item(), abs=1e-4)
-    raw = create_method("raw-probability", model).fit(few)
-    assert raw.score(test)[0] == pytest.approx(chosen.sum().exp().item(), rel=1e-3)
+    for name, value in {"raw-probability": chosen.sum(), "answer-logit": chosen.mean()}.items():
+        assert create_method(name, model).score(test)[0] == pytest.approx(value.exp().item(), rel=1e-3)
+    accuracy = few["train"].without_empty_answers().correct.mean()
+    assert set(create_method("constant", model).fit(few).score(test)) - {0} == {accuracy}
 
 
 def test_temperature_scaling_sharpens_a_model_that_is_too_unsure(model, few):
     method, test = create_method("temperature", model).fit(few), few["test"]
-    temperature = method.learned["temperatures"]["tokens"]
+    temperature = method._learned["temperatures"]["tokens"]
     tempered = (plain_logits(model, test, 1) / temperature).softmax(-1).amax(-1).prod()
     assert temperature < 1
     assert method.score(test)[1] == pytest.approx(tempered.item(), rel=1e-3)
@@ -94,13 +116,13 @@ def test_temperature_scaling_normalises_over_the_options(model):
         / len(c)
         for c in ("Cd", "Mlk")
     ]
-    margin = abs(per_character[0] - per_character[1]) / method.learned["temperatures"]["options"]
+    margin = abs(per_character[0] - per_character[1]) / method._learned["temperatures"]["options"]
     assert method.score(test)[0] == pytest.approx(1 / (1 + math.exp(-margin)), abs=1e-4)
 
 
 def test_self_evaluation_weighs_true_against_false_after_three_training_examples(model, few):
     method, row = create_method("self-evaluation", model).fit(few), few["test"].rows[0]
-    examples = method.learned["examples"]
+    examples = method._learned["examples"]
     assert [example["answer"] for example in examples] == ["False", "True", "False"]
     chat = [{"role": "system", "content": "Answer with True or False."}]
     for example in examples:

@@ -1,0 +1,112 @@
+"""LoRA fine-tuning of a twin of the language model. The twin shares its weights, and changes none."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from i2_hf.capture.features import FeatureSpec
+from i2_hf.capture.reader import StateReader
+from i2_hf.methods.endings import FedPrompts
+from i2_hf.methods.extras import require
+from i2_hf.methods.losses import LOSSES
+from i2_hf.storage import staged
+from i2_hf.training.fitting import run_quietly
+
+_FOLDER = "adapter"
+_LORA: dict[str, Any] = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
+_ARGUMENTS: dict[str, Any] = {"learning_rate": 3e-4, "num_train_epochs": 2, "per_device_train_batch_size": 8}
+_FEWEST_STATES = FeatureSpec(("prompt",), (0,), ("residual",))
+
+
+class Lesson(NamedTuple):
+    prompt: list[int]
+    options: list[list[int]]  # the right one first
+
+
+class Tuner:
+    """`lora` is for peft's `LoraConfig`, and `arguments` for `TrainingArguments`."""
+
+    def __init__(
+        self, base: StateReader, lora: dict[str, Any] | None, arguments: dict[str, Any] | None
+    ) -> None:
+        require("peft", "Fine-tuning")
+        if base.language_model is not base.model or base.compiled:
+            raise ValueError("Fine-tuning needs the plain model: merge its adapters, and do not compile it.")
+        self._base, self._lora, self._arguments = base, _LORA | (lora or {}), _ARGUMENTS | (arguments or {})
+
+    def new(self) -> StateReader:
+        """The twin, with an adapter that changes nothing yet."""
+        from peft import LoraConfig, get_peft_model
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._arguments.get("seed", 0))
+            return _reader(get_peft_model(self._twin(), LoraConfig(**self._lora)))
+
+    def load(self, method_folder: Path) -> StateReader:
+        from peft import PeftModel
+
+        # Checked here, since peft would go on to look for a pickle, and then on the Hub.
+        if not (method_folder / _FOLDER / "adapter_model.safetensors").is_file():
+            raise FileNotFoundError(f"{method_folder} holds no fine-tuned adapter.")
+        return _reader(PeftModel.from_pretrained(self._twin(), method_folder / _FOLDER, is_trainable=True))
+
+    def save(self, tuned: StateReader, method_folder: Path) -> None:
+        with staged(method_folder / _FOLDER) as staging:
+            tuned.language_model.save_pretrained(staging, save_embedding_layers=False)
+            (staging / "README.md").unlink(missing_ok=True)
+
+    def train(self, tuned: StateReader, lessons: Sequence[Lesson], loss: str) -> list[float]:
+        """Returns the mean loss of each tenth of the steps."""
+        from transformers import Trainer, TrainingArguments
+
+        fixed = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "logging_steps": 0.1}
+        fixed |= {"remove_unused_columns": False, "dataloader_pin_memory": False}
+        settings = {"use_cpu": tuned.device.type == "cpu", "warmup_steps": 0.05} | self._arguments | fixed
+        with tempfile.TemporaryDirectory() as unused:
+            args = TrainingArguments(unused, **settings)
+            args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split lists of token ids.
+            trainer = Trainer(_Student(tuned, LOSSES[loss]), args, _collate, lessons)
+            try:
+                run_quietly(trainer, f"Fine-tuning ({loss})")
+            finally:
+                tuned.language_model.eval()
+        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+    def _twin(self) -> Any:
+        """Its own modules and parameters, over the same memory."""
+        model = self._base.model
+        return copy.deepcopy(model, {id(weight): copy.copy(weight) for weight in model.parameters()})
+
+
+class _Student(nn.Module):
+    """Lessons in, a loss out: what the Trainer expects of a model."""
+
+    def __init__(self, reader: StateReader, loss: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.reader, self.loss, self.twin = reader, loss, reader.language_model
+
+    def __getattr__(self, name: str) -> Any:
+        """The Trainer asks its model for these."""
+        if name == "hf_device_map" or name.endswith("_checkpointing_enable"):
+            return getattr(self.reader.model, name)
+        return super().__getattr__(name)
+
+    def forward(self, prompts: list[list[int]], options: list[list[list[int]]]) -> dict[str, Tensor]:
+        return {"loss": self.loss(FedPrompts(self.reader, prompts).scores(options))}
+
+
+def _collate(lessons: list[Lesson]) -> dict[str, Any]:
+    return {"prompts": [one.prompt for one in lessons], "options": [one.options for one in lessons]}
+
+
+def _reader(twin: Any) -> StateReader:
+    # Some settings train weights of the model itself, such as its biases. Those must not be shared.
+    for weight in twin.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.clone()
+    return StateReader(twin.eval(), _FEWEST_STATES)

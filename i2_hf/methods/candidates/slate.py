@@ -1,0 +1,37 @@
+"""One question's candidates, and the probabilities that their scores give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
+from i2_hf.metrics.scores import Floats
+
+
+@dataclass(frozen=True)
+class Slate:
+    question: str  # the user's turn, as the model read it
+    texts: list[str]
+    correct: list[bool | None]
+    scores: list[list[float]]  # for each candidate, the summed log-probability of each wording
+
+    def logprobs(self, temperature: float = 1.0) -> Floats:
+        """One softmax over all wordings, summed for each candidate."""
+        merged = np.array([np.logaddexp.reduce(np.divide(own, temperature)) for own in self.scores])
+        logprobs: Floats = merged - np.logaddexp.reduce(merged)
+        return logprobs
+
+
+def fit_temperature(slates: Sequence[Slate]) -> float:
+    """The one under which the right candidates are likeliest."""
+    useful = [slate for slate in slates if any(slate.correct) and not all(slate.correct)]
+    if not useful:
+        raise ValueError("No held-out question has both a right and a wrong candidate. Check the grader.")
+
+    def loss(log_temperature: float) -> float:
+        temperature = np.exp(log_temperature)
+        return -sum(float(logsumexp(s.logprobs(temperature)[np.array(s.correct, bool)])) for s in useful)
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 6), method="bounded").x))

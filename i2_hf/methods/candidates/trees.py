@@ -1,0 +1,73 @@
+"""Boosted trees that turn a candidate's features into its probability."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import entropy
+
+from i2_hf.capture.batching import REPLAY_TOKENS
+from i2_hf.capture.reader import StateReader
+from i2_hf.files import replacing
+from i2_hf.methods.candidates.slate import Slate
+from i2_hf.methods.extras import require
+from i2_hf.methods.passes import in_batches
+from i2_hf.metrics.scores import Floats
+
+_FILE = "trees.json"
+_SETTINGS = {"objective": "binary:logistic", "max_depth": 4, "subsample": 0.8, "eta": 0.1, "seed": 0}
+_MOST_ROUNDS, _PATIENCE = 500, 10
+
+
+class Trees:
+    def __init__(self, tokenizer: Any) -> None:
+        require("xgboost", "Calibration with trees")
+        self._tokenizer = tokenizer
+        self._booster: Any = None
+
+    def fit(self, reader: StateReader, train: Sequence[Slate], validation: Sequence[Slate]) -> None:
+        import xgboost
+
+        fitted, watched = (
+            xgboost.DMatrix(self.features(reader, own), [bool(right) for s in own for right in s.correct])
+            for own in (train, validation)
+        )
+        stopping = {"evals": [(watched, "validation")], "early_stopping_rounds": _PATIENCE}
+        booster = xgboost.train(_SETTINGS, fitted, _MOST_ROUNDS, verbose_eval=False, **stopping)
+        self._booster = booster[: booster.best_iteration + 1]
+
+    def predict(self, reader: StateReader, slates: Sequence[Slate]) -> list[Floats]:
+        """Each candidate is judged by itself, so a question's probabilities need not add up to 1."""
+        flat = self._booster.inplace_predict(self.features(reader, slates)).astype(float)
+        return np.split(flat, np.cumsum([len(slate.texts) for slate in slates])[:-1])
+
+    def features(self, reader: StateReader, slates: Sequence[Slate]) -> Floats:
+        """A row a candidate: its log-probability, their entropy, the input's perplexity, and two lengths."""
+        inputs = [self._tokens(slate.question) for slate in slates]
+
+        def perplexities(batch: list[int]) -> list[float]:
+            traces = reader.replay([inputs[row][:1] for row in batch], [inputs[row][1:] for row in batch])
+            return [float(trace.logprobs.mean().nan_to_num().neg().exp()) for trace in traces]
+
+        found = in_batches(perplexities, list(map(len, inputs)), REPLAY_TOKENS, "Perplexity")
+        return np.array(
+            [
+                [logprob, entropy(np.exp(slate.logprobs())), perplexity, len(ids), len(self._tokens(text))]
+                for slate, ids, perplexity in zip(slates, inputs, found, strict=True)
+                for text, logprob in zip(slate.texts, slate.logprobs(), strict=True)
+            ]
+        )
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / _FILE) as partial:
+            partial.write_bytes(self._booster.save_raw("json"))
+
+    def load(self, folder: Path) -> None:
+        import xgboost
+
+        self._booster = xgboost.Booster(model_file=bytearray((folder / _FILE).read_bytes()))
+
+    def _tokens(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        return ids

@@ -1,0 +1,151 @@
+"""Verbalized confidence (Lin et al. 2022): the model states how often it is right on such questions."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+
+from i2_hf.capture.batching import DECODING_TOKENS
+from i2_hf.capture.decoding import decode
+from i2_hf.data.example import Example
+from i2_hf.methods.adapters import Lesson, Tuner
+from i2_hf.methods.base import Splits
+from i2_hf.methods.passes import in_batches
+from i2_hf.methods.ranker import Unscaled
+from i2_hf.methods.verdicts import check_fits, claim, judge_prompter
+from i2_hf.metrics.scores import Floats
+from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.training.dataset import StateDataset
+from i2_hf.training.evaluation import group_values
+
+WORDS = ("lowest", "low", "medium", "high", "highest")
+_QUERY, _REPLY_TOKENS = "Confidence?", 10
+_SUBTASK, _LIKELIHOOD_GROUPS = "subtask", 10
+
+
+class Scale(NamedTuple):
+    instruction: str
+    write: Callable[[float], str]
+    read: Callable[[str], float]  # NaN for a reply that is no confidence
+
+
+def _read_number(reply: str) -> float:
+    match = re.match(r"(?:confidence:\s*)?(\d{1,3}(?:\.\d+)?)\s*%", reply, re.I)
+    return float(match[1]) / 100 if match and float(match[1]) <= 100 else math.nan
+
+
+def _write_word(accuracy: float) -> str:
+    return WORDS[min(int(accuracy * len(WORDS)), len(WORDS) - 1)]
+
+
+def _read_word(reply: str) -> float:
+    """The middle of the word's range."""
+    match = re.fullmatch(rf"(?:confidence:\s*)?({'|'.join(WORDS)})(?: confidence)?\W*", reply.casefold())
+    return (WORDS.index(match[1]) + 0.5) / len(WORDS) if match else math.nan
+
+
+NUMBER = Scale("Rate the answer from 0% to 100%.", "{:.0%}".format, _read_number)
+WORD = Scale(f"Rate the answer: {', '.join(WORDS)}.", _write_word, _read_word)
+
+
+class Verbalized(Unscaled):
+    """`by` names the column whose values group the training rows; see `group_accuracy`."""
+
+    def __init__(self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None) -> None:
+        super().__init__(model)
+        self._scale, self._by = scale, by
+
+    def _check(self, examples: Sequence[Example]) -> None:
+        group_values([example.row for example in examples], self._by)
+
+    def _rank(self, rows: StateDataset) -> Floats:
+        prompts, stops = self._prompts(rows), replace(self.model._asker().stops, strings=("\n",))
+
+        def reply(batch: list[int]) -> list[str]:
+            written = decode(self._reader, [prompts[row] for row in batch], stops, _REPLY_TOKENS)
+            return [stops.text(completion) for completion, _ in written]
+
+        lengths = [len(prompt) + _REPLY_TOKENS for prompt in prompts]
+        return np.array(list(map(self._scale.read, in_batches(reply, lengths, DECODING_TOKENS, self.name))))
+
+    def _confidence(self, rank: Floats) -> Floats:
+        return rank
+
+    def _targets(self, rows: StateDataset) -> list[str]:
+        return list(map(self._scale.write, group_accuracy(rows, self._by)))
+
+    def _prompts(self, rows: StateDataset) -> list[list[int]]:
+        prompter = judge_prompter(self.model, self._scale.instruction, self._learned.get("examples", ()))
+        prompts = [prompter.encode(Example(claim(row, _QUERY))) for row in rows.rows]
+        for row, prompt in zip(rows.rows, prompts, strict=True):
+            check_fits(self.model, row.example, len(prompt) + _REPLY_TOKENS, "asking for a confidence")
+        return prompts
+
+
+class FewShot(Verbalized):
+    """It shows `shots` training rows, or as many as fill half of the model's context."""
+
+    def __init__(
+        self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None = None, shots: int = 16
+    ) -> None:
+        super().__init__(model, scale, by)
+        if shots < 1:
+            raise ValueError(f"shots must be at least 1, got {shots}.")
+        self._shots = shots
+
+    def _learn(self, splits: Splits) -> dict[str, Any]:
+        rows, targets = splits["train"].rows, self._targets(splits["train"])
+        drawn = np.random.default_rng(0).permutation(len(rows))[: self._shots]
+        examples = [{"question": claim(rows[row], _QUERY), "answer": targets[row]} for row in drawn]
+        room = (self._reader.context_length or math.inf) / 2
+        while len(examples) > 1 and len(judge_prompter(self.model, "", examples).encode(Example(""))) > room:
+            examples.pop()
+        return {"examples": examples}
+
+
+class FineTuned(Verbalized):
+    def __init__(
+        self,
+        model: InternalInspectorForCausalLM,
+        scale: Scale,
+        by: str | None = None,
+        lora: dict[str, Any] | None = None,
+        arguments: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(model, scale, by)
+        self._tuner = Tuner(model._reader, lora, arguments)
+
+    def _learn(self, splits: Splits) -> dict[str, Any]:
+        rows, prompter = splits["train"], judge_prompter(self.model, self._scale.instruction, ())
+        lessons = [
+            Lesson(prompt, [prompter.encode_reply(target)])
+            for prompt, target in zip(self._prompts(rows), self._targets(rows), strict=True)
+        ]
+        self._reader = self._tuner.new()
+        return {"losses": {"qa": self._tuner.train(self._reader, lessons, "qa")}}
+
+    def _save_files(self, folder: Path) -> None:
+        self._tuner.save(self._reader, folder)
+
+    def _load_files(self, folder: Path) -> None:
+        self._reader = self._tuner.load(folder)
+
+
+def group_accuracy(rows: StateDataset, by: str | None) -> Floats:
+    """For each row, the accuracy of its group: the rows with its value in the column `by`.
+
+    That is "subtask" by default. Data without one is cut into tenths, by how likely the answers are.
+    """
+    sources = [row.example.row for row in rows.rows]
+    if by or all(_SUBTASK in source for source in sources):
+        values = np.array(group_values(sources, by or _SUBTASK))
+    else:
+        values = (rankdata(rows.statistic("logprob_mean"), "min") - 1) * _LIKELIHOOD_GROUPS // len(rows)
+    groups = np.unique(values, return_inverse=True)[1]
+    accuracy: Floats = (np.bincount(groups, rows.correct) / np.bincount(groups))[groups]
+    return accuracy
