@@ -2,7 +2,8 @@
 
 import copy
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,10 +72,8 @@ class Tuner:
             args = TrainingArguments(unused, **settings)
             args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split lists of token ids.
             trainer = Trainer(_Student(tuned, LOSSES[loss]), args, _collate, lessons)
-            try:
+            with _in_training(tuned):
                 run_quietly(trainer, f"Fine-tuning ({loss})")
-            finally:
-                tuned.language_model.eval()
         return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
     def _twin(self) -> Any:
@@ -97,7 +96,15 @@ class _Student(nn.Module):
         return super().__getattr__(name)
 
     def forward(self, prompts: list[list[int]], options: list[list[list[int]]]) -> dict[str, Tensor]:
-        return {"loss": self.loss(FedPrompts(self.reader, prompts).scores(options))}
+        from peft.helpers import disable_input_dtype_casting
+
+        # Otherwise every layer's input is copied to float32 for the adapter.
+        mixed = self.reader.model.get_input_embeddings().weight.dtype == torch.bfloat16
+        with (
+            torch.autocast(self.reader.device.type, torch.bfloat16, mixed),
+            disable_input_dtype_casting(self.twin, mixed),
+        ):
+            return {"loss": self.loss(FedPrompts(self.reader, prompts).scores(options))}
 
 
 def _collate(lessons: list[Lesson]) -> dict[str, Any]:
@@ -105,8 +112,27 @@ def _collate(lessons: list[Lesson]) -> dict[str, Any]:
 
 
 def _reader(twin: Any) -> StateReader:
-    # Some settings train weights of the model itself, such as its biases. Those must not be shared.
+    _cast_adapter(twin, twin.get_input_embeddings().weight.dtype)
+    return StateReader(twin.eval(), _FEWEST_STATES)
+
+
+@contextmanager
+def _in_training(tuned: StateReader) -> Iterator[None]:
+    """The adapter learns in float32, and runs in the model's own dtype."""
+    model, attention = tuned.model, tuned.model.config._attn_implementation
+    dtype = model.get_input_embeddings().weight.dtype
+    _cast_adapter(model, torch.float32)
+    if tuned.device.type == "cpu":  # Its fused attention has a slow backward pass.
+        model.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(attention)
+        _cast_adapter(tuned.language_model.eval(), dtype)
+
+
+def _cast_adapter(twin: Any, dtype: torch.dtype) -> None:
+    """It copies, as some settings train weights of the model itself, which must not be shared."""
     for weight in twin.parameters():
         if weight.requires_grad:
-            weight.data = weight.data.clone()
-    return StateReader(twin.eval(), _FEWEST_STATES)
+            weight.data, weight.grad = weight.data.to(dtype, copy=True), None

@@ -48,6 +48,13 @@ def test_any_family_is_scored_as_the_bare_model_would_and_can_be_tuned(family):
     )
 
 
+def test_a_half_precision_model_is_tuned_too():
+    tuner = Tuner(tiny.inspector(tiny.language_model().bfloat16())._reader, None, QUICKLY)
+    losses = tuner.train(tuned := tuner.new(), list(map(Lesson, PROMPTS, OPTIONS)), "qa")
+    assert losses[-1] < losses[0] - 1
+    assert {weight.dtype for weight in tuned.model.parameters()} == {torch.bfloat16}
+
+
 def test_gradient_checkpointing_changes_no_loss(model):
     def losses(**arguments):
         tuner = Tuner(model._reader, None, arguments)
