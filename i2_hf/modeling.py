@@ -20,6 +20,7 @@ from i2_hf.capture.generation import (
     Listener,
     explicit_settings,
     generate_and_trace,
+    generate_bare,
     merge_arguments,
 )
 from i2_hf.capture.identity import check_match
@@ -28,6 +29,7 @@ from i2_hf.capture.loading import is_movable, open_base_model
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Replay, fulfil
 from i2_hf.cautions import Cautions
+from i2_hf.compatibility import mend_pipeline
 from i2_hf.configuration import InternalInspectorConfig, feature_spec, with_preset
 from i2_hf.data.example import Example
 from i2_hf.data.loading import as_examples
@@ -201,6 +203,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         `token_confidence=True` adds the confidence after each new token, as if the answer ended
         there. `return_dict_in_generate=False` returns the bare sequences.
         """
+        mend_pipeline()
         given = explicit_settings(generation_config) | kwargs
         if inputs is not None:
             given["input_ids"] = inputs
@@ -209,9 +212,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             generation = stream(arguments, self.tokenizer, self._generate, self._confidences)
         elif kwargs.get("return_dict_in_generate") is False:
             # Only the keyword counts: the pipeline of transformers 5.17 fills False into its config.
-            return self._reader.generate(**arguments)
+            return generate_bare(self._reader, arguments)
         else:
-            generation = self._generate(arguments)
+            generation = self._generate(arguments, token_confidence)
 
         output = generation.output
         fields = self._verdict(generation.traces, output.sequences.device)
@@ -304,9 +307,11 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
                 answers[row] = Answer._at(judged, at, text, truncated=not completion.stopped)
         return [answers[row] for row in range(len(examples))]
 
-    def _generate(self, arguments: dict[str, Any], listener: Listener | None = None) -> Generation:
+    def _generate(
+        self, arguments: dict[str, Any], every_step: bool, listener: Listener | None = None
+    ) -> Generation:
         tokenizer = arguments.get("tokenizer") or self.tokenizer
-        generation = generate_and_trace(self._reader, arguments, tokenizer, listener)
+        generation = generate_and_trace(self._reader, arguments, tokenizer, every_step, listener)
         self._cautions.decoding(arguments)
         if tokenizer is not None and generation.prompts[0]:
             self._cautions.prompt(tokenizer.decode(generation.prompts[0]))

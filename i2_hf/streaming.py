@@ -47,7 +47,7 @@ class ConfidenceStreamer:
 def stream(
     arguments: dict[str, Any],
     tokenizer: Any,
-    generate: Callable[[dict[str, Any], Listener], Generation],
+    generate: Callable[[dict[str, Any], bool, Listener], Generation],
     confidences: Confidences,
 ) -> Generation:
     """Run `generate`, and feed the `ConfidenceStreamer` among its `arguments`."""
@@ -72,7 +72,7 @@ def stream(
             raise ValueError("ConfidenceStreamer needs a tokenizer: pass `tokenizer=`.")
         if len(arguments.get("input_ids", ())) * (arguments.get("num_return_sequences") or 1) > 1:
             raise ValueError("ConfidenceStreamer follows one sequence. Use token_confidence=True.")
-        generation = generate(arguments, send)
+        generation = generate(arguments, True, send)
         send(generation.completions[0], generation.traces[0], final=True)
     except BaseException as error:
         streamer._end(error)

@@ -12,7 +12,7 @@ from typing import Any
 THINKING_OPENS, THINKING_CLOSES = "<think>", "</think>"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Completion:
     """What followed a prompt: `tokens[start:end]` is the answer's content."""
 

@@ -14,6 +14,7 @@ from transformers import DynamicCache
 from i2_hf.capture import key_values
 from i2_hf.capture.content import Completion, Stops
 from i2_hf.capture.features import Trace, distribution
+from i2_hf.capture.pooling import RECENT_STEPS, RunningPool
 from i2_hf.capture.reader import StateReader, pad_left
 
 # Past this many tokens in one pass, activations fall out of a CPU's caches and nothing is gained.
@@ -30,16 +31,23 @@ class _Row:
     entropies: list[float] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     completion: Completion | None = None
+    pool: RunningPool = field(default_factory=RunningPool)
 
     @property
     def done(self) -> bool:
         """Whether the answer has ended, and its last content token has been fed to the model."""
-        return self.completion is not None and len(self.states) > self.completion.end
+        return self.completion is not None and len(self.entropies) > self.completion.end
 
-    def result(self) -> tuple[Completion, Trace]:
-        assert self.completion is not None
-        trace = Trace(torch.stack(self.states), torch.tensor(self.entropies), torch.tensor(self.logprobs))
-        return self.completion, trace.window(self.completion.start, self.completion.end)
+    def pool_older_steps(self, stops: Stops) -> None:
+        older, self.states = self.states[:RECENT_STEPS], self.states[RECENT_STEPS:]
+        self.pool.add(torch.stack(older), self.completion or stops.complete(self.prompt, self.tokens))
+
+    def result(self, reader: StateReader) -> tuple[Completion, Trace]:
+        answer = self.completion
+        assert answer is not None
+        rest = Trace(torch.stack(self.states), torch.tensor(self.entropies), torch.tensor(self.logprobs))
+        trace = self.pool.finish(rest, answer)
+        return answer, trace or reader.replay([answer.context(self.prompt)], [answer.content])[0]
 
 
 @torch.no_grad()
@@ -72,10 +80,12 @@ def decode(
                 row.logprobs.append(logprob)
                 if len(row.tokens) == max_new_tokens or stops.reached(row.tokens):
                     row.completion = stops.complete(row.prompt, row.tokens)
+            if len(row.states) == 2 * RECENT_STEPS:
+                row.pool_older_steps(stops)
 
         kept = _compacted([index for index, row in enumerate(active) if not row.done])
         if not kept:
-            return [row.result() for row in rows]
+            return [row.result(reader) for row in rows]
         if len(kept) < len(active):
             cache.reorder_cache(torch.tensor(kept))
         active, mask = [active[index] for index in kept], pad(mask[kept], (0, 1), value=1)

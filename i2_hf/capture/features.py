@@ -75,12 +75,14 @@ class Trace(NamedTuple):
     states: Tensor  # (n + 1, layers, state types, hidden)
     entropies: Tensor  # (n + 1,), of the next-token distribution at each step
     logprobs: Tensor  # (n,), of each token under the step before it
+    # Of a long answer's n states. `states` then has only the first step and the last.
+    state_sum: Tensor | None = None
 
     @classmethod
     def from_logits(cls, states: Tensor, logits: Tensor, tokens: Tensor) -> Self:
         """Build from `states` and `logits` at n + 1 steps, and the n `tokens` that were fed."""
         logprobs, entropies = distribution(logits)
-        chosen = logprobs[:-1].gather(-1, tokens.to(logits.device)[:, None])[:, 0]
+        chosen = logprobs[: len(tokens)].gather(-1, tokens.to(logits.device)[:, None])[:, 0]
         return cls(states, entropies, chosen)
 
     def window(self, start: int, end: int) -> "Trace":
@@ -96,6 +98,8 @@ class Trace(NamedTuple):
             "answer_last": answer[-1].float(),
             "answer_mean": answer.mean(0, dtype=torch.float32),
         }
+        if self.state_sum is not None and len(self.logprobs):
+            pooled["answer_mean"] = self.state_sum / len(self.logprobs)
         states = torch.stack([pooled[position] for position in positions])
         return Features(states[None], self._statistics()[None])
 

@@ -23,7 +23,6 @@ _NOT_STEP_BY_STEP = (
     "prefill_chunk_size",
     "token_healing",
     "custom_generate",
-    "compile_config",
 )
 # Inputs that a pass over the returned token ids can reproduce, or does not need.
 _REPLAYABLE = {
@@ -81,61 +80,73 @@ def stops_for(settings: dict[str, Any], tokenizer: Any) -> Stops:
 
 
 def generate_and_trace(
-    reader: StateReader, arguments: dict[str, Any], tokenizer: Any, listener: Listener | None = None
+    reader: StateReader,
+    arguments: dict[str, Any],
+    tokenizer: Any,
+    every_step: bool = False,
+    listener: Listener | None = None,
 ) -> Generation:
-    """Call `generate(**arguments)`. Hooks follow it live where they can; otherwise it is replayed."""
+    """Call `generate(**arguments)`. Hooks follow it live where they can; otherwise it is replayed.
+
+    With `every_step`, which a `listener` needs, a long answer's states are not pooled.
+    """
     settings = explicit_settings(reader.model.generation_config) | arguments
-    stops = stops_for(settings, tokenizer)
-    ids, mask = _prompt(settings, stops)
-    arguments = arguments | {"return_dict_in_generate": True}
+    stops, compiled = stops_for(settings, tokenizer), _runs_compiled(reader, settings)
+    ids, given_mask = _prompt(settings, stops)
+    arguments, width = arguments | {"return_dict_in_generate": True}, ids.shape[1]
+
+    def mask_of(sequences: Tensor) -> Tensor:
+        return given_mask.repeat_interleave(len(sequences) // len(given_mask), dim=0).cpu()
+
+    def prompts_of(sequences: Tensor) -> list[list[int]]:
+        attended = mask_of(sequences)[:, given_mask.shape[1] - width :].bool()
+        return [row[keep].tolist() for row, keep in zip(sequences[:, :width].cpu(), attended, strict=True)]
+
+    def locate(sequences: Tensor) -> list[Completion]:
+        rows = zip(prompts_of(sequences), sequences[:, width:].tolist(), strict=True)
+        return [stops.complete(prompt, _without_padding(tokens, settings)) for prompt, tokens in rows]
 
     def tell_listener(follower: Follower) -> None:
-        assert listener is not None
-        fed = [int(token) for token in follower.tokens[:-1]]
-        so_far = stops.complete(ids[0].tolist(), fed)
+        so_far = stops.complete(ids[0].tolist(), [int(token) for token in follower.tokens[:-1]])
         # The start of a stop string looks like content until the rest of it comes.
-        if not stops.may_be_stopping(so_far):
-            listener(so_far, follower.traces()[0].window(so_far.start, so_far.end))
+        if listener and not stops.may_be_stopping(so_far) and (traces := follower.traces([so_far])):
+            listener(so_far, traces[0])
 
-    follower = Follower(reader, tell_listener if listener else None)
-    if _step_by_step(settings) and not reader.compiled:
+    follower = Follower(reader, None if every_step else locate, tell_listener if listener else None)
+    if _step_by_step(settings):
         criteria = StoppingCriteriaList([*(arguments.get("stopping_criteria") or ()), follower])
-        with follower.following():
-            output = reader.generate(**arguments | {"stopping_criteria": criteria})
+        with follower.following(compiled):
+            output = reader.generate(compiled, **arguments | {"stopping_criteria": criteria})
     else:
-        output = reader.generate(**arguments)
+        output = reader.generate(compiled, **arguments)
 
     sequences = output.sequences
-    mask = mask.repeat_interleave(len(sequences) // len(mask), dim=0).cpu()
-    prompt_ids, new_tokens = sequences[:, : ids.shape[1]].cpu(), sequences[:, ids.shape[1] :]
-    attended = mask[:, mask.shape[1] - ids.shape[1] :].bool()
-    prompts = [row[keep].tolist() for row, keep in zip(prompt_ids, attended, strict=True)]
-    completions = [
-        stops.complete(prompt, _without_padding(tokens, settings))
-        for prompt, tokens in zip(prompts, new_tokens.tolist(), strict=True)
-    ]
-
-    live = follower.saw(new_tokens)
+    mask, prompts, completions = mask_of(sequences), prompts_of(sequences), locate(sequences)
+    live = follower.saw(sequences[:, width:])
     unfed = [c for c in completions if c.end == len(follower.tokens)]
     if live and any(reader.spec.reads_answer or c.start == c.end for c in unfed):
         live = follower.feed_last_token(output.get(reader.cache_name), mask)
-    if live:
-        pairs = zip(follower.traces(), completions, strict=True)
-        traces = [trace.window(c.start, c.end) for trace, c in pairs]
-    else:
-        _check_replayable(settings, ids, mask, prompt_ids)
-        traces = replay_completions(reader, prompts, completions)
-    return Generation(output, new_tokens.shape[1], prompts, completions, traces)
+    elif live and unfed:
+        follower.repeat_last_step()
+    if not (live and (traces := follower.traces(completions))):
+        _check_replayable(settings, ids, mask, sequences[:, :width].cpu())
+        traces = _replay(reader, prompts, completions, every_step)
+    return Generation(output, sequences.shape[1] - width, prompts, completions, traces)
 
 
-def replay_completions(
-    reader: StateReader, prompts: list[list[int]], completions: list[Completion]
+def generate_bare(reader: StateReader, arguments: dict[str, Any]) -> Any:
+    settings = explicit_settings(reader.model.generation_config) | arguments
+    return reader.generate(_runs_compiled(reader, settings), **arguments)
+
+
+def _replay(
+    reader: StateReader, prompts: list[list[int]], completions: list[Completion], every_step: bool
 ) -> list[Trace]:
     """The trace of each completion's content, from teacher-forced passes."""
     contexts = [c.context(prompt) for c, prompt in zip(completions, prompts, strict=True)]
 
     def replay(rows: list[int]) -> list[Trace]:
-        return reader.replay([contexts[r] for r in rows], [completions[r].content for r in rows])
+        return reader.replay([contexts[r] for r in rows], [completions[r].content for r in rows], every_step)
 
     lengths = [len(prompt) + c.end for c, prompt in zip(completions, prompts, strict=True)]
     return gather(replay, lengths, REPLAY_TOKENS)
@@ -145,11 +156,16 @@ def _step_by_step(settings: dict[str, Any]) -> bool:
     return (
         (settings.get("num_beams") or 1) == 1
         and settings.get("guidance_scale") in (None, 1)
-        # On a GPU a static cache makes `generate` compile the model, which would trace the hooks.
-        and "static" not in (settings.get("cache_implementation") or "")
-        and not any(getattr(value, "is_compileable", False) for value in settings.values())
         and not any(settings.get(name) for name in _NOT_STEP_BY_STEP)
     )
+
+
+def _runs_compiled(reader: StateReader, settings: dict[str, Any]) -> bool:
+    """On an accelerator, a static cache makes `generate` compile the model by itself."""
+    static = "static" in (settings.get("cache_implementation") or "") or any(
+        getattr(value, "is_compileable", False) for value in settings.values()
+    )
+    return reader.compiled or bool(settings.get("compile_config")) or (static and reader.device.type != "cpu")
 
 
 def _prompt(settings: dict[str, Any], stops: Stops) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.cache_utils import (
+    DynamicCache,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+    StaticCache,
+    StaticLayer,
+    StaticSlidingWindowLayer,
+)
+
+_DYNAMIC, _STATIC = {DynamicLayer, DynamicSlidingWindowLayer}, {StaticLayer, StaticSlidingWindowLayer}
 
 
 class _RoomyLayer(DynamicLayer):
@@ -57,16 +66,47 @@ def join(caches: list[DynamicCache], width: int, room: int) -> DynamicCache:
 def select(cache: DynamicCache, rows: list[int]) -> DynamicCache:
     """A new, plain cache of the given rows."""
     selected = DynamicCache()
-    for source in cache.layers:
-        layer = DynamicLayer()
-        layer.lazy_initialization(source.keys, source.values)
-        layer.keys, layer.values = source.keys[rows], source.values[rows]
-        selected.layers.append(layer)
+    selected.layers = [_holding(DynamicLayer(), one.keys[rows], one.values[rows]) for one in cache.layers]
     return selected
 
 
-def fork(cache: DynamicCache) -> DynamicCache:
-    """A plain cache that can grow while `cache` stays as it is. It is cheap: tensors are shared."""
-    forked = copy.copy(cache)
-    forked.layers = [copy.copy(layer) for layer in cache.layers]
-    return forked
+def is_plain(cache: Any) -> bool:
+    """Whether `cache` is plain keys and values, which can be padded, joined and copied."""
+    return (
+        type(cache) is DynamicCache
+        and not cache.offloading
+        and all(type(layer) in _DYNAMIC for layer in cache.layers)
+    )
+
+
+class _ReadOnly(DynamicCache):
+    def update(self, keys: Tensor, values: Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> Any:
+        return copy.copy(self.layers[layer_idx]).update(keys, values, *args, **kwargs)
+
+
+def read_only(cache: Any) -> DynamicCache | None:
+    """A view of a plain or static cache, good for one more pass. It changes nothing, and keeps nothing."""
+    view = _ReadOnly()
+    if is_plain(cache):
+        view.layers = list(cache.layers)
+    elif type(cache) is StaticCache and not cache.offloading and {*map(type, cache.layers)} <= _STATIC:
+        view.layers = list(map(_as_dynamic, cache.layers))
+    else:
+        return None
+    return view
+
+
+def _as_dynamic(layer: StaticLayer) -> DynamicLayer:
+    """A static layer has no room for a token past the length limit."""
+    length = int(layer.get_seq_length())
+    if length <= layer.max_cache_len:
+        return _holding(DynamicLayer(), layer.keys[:, :, :length], layer.values[:, :, :length])
+    sliding = DynamicSlidingWindowLayer(sliding_window=layer.max_cache_len)
+    sliding.cumulative_length = length
+    return _holding(sliding, layer.keys[:, :, 1:], layer.values[:, :, 1:])
+
+
+def _holding(layer: DynamicLayer, keys: Tensor, values: Tensor) -> DynamicLayer:
+    layer.lazy_initialization(keys, values)
+    layer.keys, layer.values = keys, values
+    return layer

@@ -4,6 +4,7 @@ The two are the children of a block whose outputs satisfy h[l] = h[l-1] + a[l] +
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -40,13 +41,11 @@ def find_taps(language_model: Any) -> list[dict[str, Tap]]:
     depth = model.config.get_text_config().num_hidden_layers
     stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
     modules = [m for stack in stacks for block in stack for m in (block, *block.children())]
-    outputs, hidden_states = _run_sample(model, modules)
+    inputs, outputs = _run_sample(model, modules)
 
     for stack in stacks:
-        if all(block in outputs for block in stack):
-            # The last of `hidden_states` has the final norm applied, so outputs come from hooks.
-            inputs = zip(stack, hidden_states, strict=False)
-            return [_block_taps(model, block, before, outputs) for block, before in inputs]
+        if all(block in inputs and block in outputs for block in stack):
+            return [_block_taps(model, block, inputs[block], outputs) for block in stack]
     raise _refusal(model, f"it has no list of {depth} decoder blocks that run one after another")
 
 
@@ -62,20 +61,28 @@ def check_causal(wrapper: Any) -> None:
         raise _refusal(model, "prompt tuning adds tokens that have no ids; use a LoRA adapter")
 
 
-def _run_sample(model: Any, modules: list[nn.Module]) -> tuple[dict[nn.Module, Tensor], Any]:
-    """The flattened output of each module that ran, in running order, and the hidden states."""
+def _run_sample(model: Any, modules: list[nn.Module]) -> tuple[dict[nn.Module, Tensor], ...]:
+    """The flattened input and output of each module that ran, in running order.
+
+    `output_hidden_states` would leave hooks in the model for good, which slow it and break its graph.
+    """
+    inputs: dict[nn.Module, Tensor] = {}
     outputs: dict[nn.Module, Tensor] = {}
 
-    def keep(index: int, output: Any) -> None:
-        if (tensor := first_tensor(output)) is not None:
+    def keep(kept: dict[nn.Module, Tensor], index: int, value: Any) -> None:
+        if (tensor := first_tensor(value)) is not None:
             # A copy, because some models go on to change a sub-layer's output in place.
-            outputs[modules[index]] = tensor.flatten().to("cpu", copy=True)
+            kept[modules[index]] = tensor.flatten().to("cpu", copy=True)
 
     vocabulary = model.config.get_text_config().vocab_size
     ids = torch.linspace(0, vocabulary - 1, 6).long()[None, 1:-1].to(input_device(model))
-    with torch.no_grad(), watch(modules, keep):
-        result = model(input_ids=ids, attention_mask=torch.ones_like(ids), output_hidden_states=True)
-    return outputs, result.hidden_states
+    with (
+        watch(modules, partial(keep, inputs), inputs=True),
+        watch(modules, partial(keep, outputs)),
+        torch.no_grad(),
+    ):
+        model(input_ids=ids, attention_mask=torch.ones_like(ids))
+    return inputs, outputs
 
 
 def _block_taps(
@@ -85,10 +92,9 @@ def _block_taps(
     scale = float(getattr(block, "residual_multiplier", 1.0))
     parts = {m: x * scale for m, x in outputs.items() if m in children and x.shape == after.shape}
     errors = {
-        (attention, feed_forward): _identity_error(
-            after, [before.flatten().cpu(), parts[attention], parts[feed_forward]]
-        )
+        (attention, feed_forward): _identity_error(after, [before, parts[attention], parts[feed_forward]])
         for attention, feed_forward in combinations(parts, 2)
+        if before.shape == after.shape
     }
     passing = [pair for pair, error in errors.items() if error <= 4]
     if not passing:

@@ -10,9 +10,11 @@ from torch.nn.functional import pad
 from transformers import StoppingCriteria
 
 from i2_hf.capture import key_values
+from i2_hf.capture.content import Completion
 from i2_hf.capture.features import Trace, distribution
-from i2_hf.capture.hooks import watch
-from i2_hf.capture.reader import Recording, StateReader, is_key_value_cache
+from i2_hf.capture.hooks import watch, watch_compiled
+from i2_hf.capture.pooling import RECENT_STEPS, RunningPool
+from i2_hf.capture.reader import Recording, StateReader
 
 
 class Follower(StoppingCriteria):
@@ -20,24 +22,30 @@ class Follower(StoppingCriteria):
 
     If a step is anything but one forward pass and one new token per row, the follower is `lost`,
     and its caller falls back on a teacher-forced pass.
+
+    `locate` finds the answers in the sequences so far, for pooling. Without it every step is kept.
     """
 
-    def __init__(self, reader: StateReader, on_step: Callable[[Self], None] | None = None) -> None:
-        self.reader, self.on_step = reader, on_step
+    def __init__(
+        self,
+        reader: StateReader,
+        locate: Callable[[Tensor], list[Completion]] | None,
+        on_step: Callable[[Self], None] | None = None,
+    ) -> None:
+        self.reader, self.locate, self.on_step = reader, locate, on_step
         self.lost = False
         self.tokens: list[Tensor] = []
         self._states: list[Tensor] = []
         self._entropies: list[Tensor] = []
         self._logprobs: list[Tensor] = []
         self._logits: list[Tensor] = []
-        self._recording: Recording
+        self._pools: list[RunningPool] = []
+        self._recording = Recording(reader.taps, reader.spec, steps=1)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
-        def keep_logits(_index: int, output: Any) -> None:
-            self._logits.append(output.logits[:, -1])
-
-        with self.reader.record(steps=1) as self._recording, watch([self.reader.model], keep_logits):
+    def following(self, compiled: bool) -> Iterator[None]:
+        watching, modules = watch_compiled if compiled else watch, [tap.module for tap in self.reader.taps]
+        with watching(modules, self._recording.keep), watching([self.reader.model], self._keep_logits):
             yield
 
     def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Any:
@@ -45,9 +53,12 @@ class Follower(StoppingCriteria):
         rows = len(input_ids)
         self.lost |= len(logits) != 1 or len(logits[0]) != rows or not self._recording.complete
         if not self.lost:
+            self._pools = self._pools or [RunningPool() for _ in range(rows)]
             logprobs = self._add_step(self._recording.take(rows), logits[0])
             self.tokens.append(input_ids[:, -1].to(logprobs.device, copy=True))
             self._logprobs.append(logprobs.gather(-1, self.tokens[-1][:, None])[:, 0])
+            if self.locate and len(self._states) == 2 * RECENT_STEPS:
+                self._pool_older_steps(self.locate(input_ids))
             if self.on_step:
                 self.on_step(self)
         return input_ids.new_zeros(rows, dtype=torch.bool)
@@ -63,23 +74,36 @@ class Follower(StoppingCriteria):
     @torch.no_grad()
     def feed_last_token(self, cache: Any, prompt_mask: Tensor) -> bool:
         """Take the step that `generate` leaves out, if `cache` allows it without being changed."""
-        if not is_key_value_cache(cache):
+        if (view := key_values.read_only(cache)) is None:
             return False
         mask = pad(prompt_mask, (0, len(self.tokens)), value=1)
-        states, output = self.reader.run(
-            self.tokens[-1][:, None], mask, 1, cache=key_values.fork(cache), use_cache=True
-        )
+        states, output = self.reader.run(self.tokens[-1][:, None], mask, 1, cache=view, use_cache=True)
         self._add_step(states, output.logits[:, -1])
         return True
 
-    def traces(self) -> list[Trace]:
-        """Each row's trace so far. The newest token has no state until it has been fed."""
-        columns = (self._states, self._entropies, self._logprobs)
-        stacked = [torch.stack(column, dim=1) for column in columns]
-        return [Trace(*row) for row in zip(*stacked, strict=True)]
+    def repeat_last_step(self) -> None:
+        """Stand in for that step, for a probe that reads none of the answer's states."""
+        self._states.append(self._states[-1])
+        self._entropies.append(self._entropies[-1])
+
+    def traces(self, answers: list[Completion]) -> list[Trace] | None:
+        """The trace of each answer's content, if it can still be had."""
+        columns = [torch.stack(column, dim=1) for column in (self._states, self._entropies, self._logprobs)]
+        rows = zip(self._pools, answers, *columns, strict=True)
+        found = [pool.finish(Trace(*row), answer) for pool, answer, *row in rows]
+        traces = [trace for trace in found if trace is not None]
+        return traces if len(traces) == len(found) else None
+
+    def _keep_logits(self, _index: int, output: Any) -> None:
+        self._logits.append(output.logits[:, -1])
 
     def _add_step(self, states: Tensor, logits: Tensor) -> Tensor:
         logprobs, entropies = distribution(logits)
         self._states.append(states[:, 0])
         self._entropies.append(entropies)
         return logprobs
+
+    def _pool_older_steps(self, answers: list[Completion]) -> None:
+        older, self._states = self._states[:RECENT_STEPS], self._states[RECENT_STEPS:]
+        for pool, states, answer in zip(self._pools, torch.stack(older, dim=1), answers, strict=True):
+            pool.add(states, answer)

@@ -2,16 +2,21 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers import DynamicCache
 
+from i2_hf.capture import key_values
+from i2_hf.capture.content import Completion
 from i2_hf.capture.features import FeatureSpec, Trace
 from i2_hf.capture.hooks import contiguous_input, first_tensor, watch
 from i2_hf.capture.layers import Tap, find_taps, input_device, unwrap
+from i2_hf.capture.pooling import RunningPool
+
+_PART_STEPS = 128
 
 
 class Recording:
@@ -51,13 +56,13 @@ class StateReader:
         self.model = unwrap(language_model)
         self._arguments = set(inspect.signature(self.model.forward).parameters)
         self.cache_name = "cache" if "cache" in self._arguments else "past_key_values"
-        with self.eager():
+        with self.hookable():
             taps = find_taps(language_model)
             self.taps = [taps[layer][kind] for layer in spec.layers for kind in spec.state_types]
             with torch.no_grad():
                 ids = torch.zeros((1, 1), dtype=torch.long, device=self.device)
                 sample = self.model(ids, attention_mask=torch.ones_like(ids), use_cache=True)
-        self.caches_keys_and_values = is_key_value_cache(sample.get(self.cache_name))
+        self.caches_keys_and_values = key_values.is_plain(sample.get(self.cache_name))
 
     @property
     def device(self) -> torch.device:
@@ -74,23 +79,17 @@ class StateReader:
             for module in self.model.modules()
         )
 
-    def eager(self) -> AbstractContextManager[Any]:
-        """Compiled code skips hooks that were added after it was compiled, so step around it."""
-        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
-
-    def fast_head(self) -> AbstractContextManager[Any]:
-        # A hook that comes and goes would make a compiled model compile again.
-        return contiguous_input(None if self.compiled else self.model.get_output_embeddings())
-
-    def generate(self, **arguments: Any) -> Any:
-        with self.fast_head():
-            return self.language_model.generate(**arguments)
-
     @contextmanager
-    def record(self, steps: int) -> Iterator[Recording]:
-        recording = Recording(self.taps, self.spec, steps)
-        with watch([tap.module for tap in self.taps], recording.keep):
-            yield recording
+    def hookable(self) -> Iterator[None]:
+        """For passes of our own. Compiled code would overlook their hooks, so they step around it."""
+        eager = torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
+        with eager, contiguous_input(self.model.get_output_embeddings()):
+            yield
+
+    def generate(self, compiled: bool, **arguments: Any) -> Any:
+        # A hook that comes and goes would make a compiled model compile again.
+        with contiguous_input(None if compiled else self.model.get_output_embeddings()):
+            return self.language_model.generate(**arguments)
 
     def run(self, ids: Tensor, mask: Tensor, steps: int, **kwargs: Any) -> tuple[Tensor, Any]:
         """One forward pass: the states at the last `steps` positions, and the model's output.
@@ -104,13 +103,18 @@ class StateReader:
             kwargs.setdefault("logits_to_keep", steps)
         if "position_ids" in self._arguments and kwargs.get("position_ids") is None:
             kwargs["position_ids"] = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        with self.eager(), self.fast_head(), self.record(steps) as recording:
+        recording = Recording(self.taps, self.spec, steps)
+        with self.hookable(), watch([tap.module for tap in self.taps], recording.keep):
             output = self.language_model(input_ids=ids, attention_mask=mask, **kwargs)
         return recording.take(len(ids)), output
 
     @torch.no_grad()
-    def replay(self, contexts: Sequence[list[int]], answers: Sequence[list[int]]) -> list[Trace]:
-        """The trace of each answer after its context, from one teacher-forced pass."""
+    def replay(
+        self, contexts: Sequence[list[int]], answers: Sequence[list[int]], every_step: bool = False
+    ) -> list[Trace]:
+        """The trace of each answer after its context, teacher-forced. Each token is fed once."""
+        if max(map(len, answers)) >= _PART_STEPS and self.caches_keys_and_values:
+            return [self._replay_in_parts(*row, every_step) for row in zip(contexts, answers, strict=True)]
         ids, mask = pad_left([c + a for c, a in zip(contexts, answers, strict=True)])
         steps = max(map(len, answers)) + 1
         states, output = self.run(ids, mask, steps, use_cache=False)
@@ -122,6 +126,24 @@ class StateReader:
             )
             for row, answer in enumerate(answers)
         ]
+
+    def _replay_in_parts(self, context: list[int], answer: list[int], every_step: bool) -> Trace:
+        """A long answer's logits would take far more memory than its keys and values do."""
+        ids, cache, pool = torch.tensor([context + answer]), DynamicCache(), RunningPool()
+        whole, parts = Completion(answer, 0, len(answer), stopped=True), []
+        for step in range(0, len(answer) + 1, _PART_STEPS):
+            steps = min(_PART_STEPS, len(answer) + 1 - step)
+            so_far = ids[:, : len(context) - 1 + step + steps]
+            new = so_far[:, cache.get_seq_length() :]
+            [states], output = self.run(new, torch.ones_like(so_far), steps, cache=cache, use_cache=True)
+            tokens = torch.tensor(answer[step : step + steps], dtype=torch.long)
+            if not every_step:
+                pool.add(states, whole)
+                states = states[:0].clone()
+            parts.append(Trace.from_logits(states, output.logits[0, -steps:], tokens)[:3])
+        trace = pool.finish(Trace(*map(torch.cat, zip(*parts, strict=True))), whole)
+        assert trace is not None
+        return trace
 
     def read_masked(
         self, ids: Tensor, mask: Tensor, answer_mask: Tensor, **kwargs: Any
@@ -141,15 +163,6 @@ class StateReader:
             for row, (start, end) in enumerate(spans)
         ]
         return traces, output
-
-
-def is_key_value_cache(cache: Any) -> bool:
-    """Whether `cache` is plain keys and values, which can be padded, joined and copied."""
-    return (
-        type(cache) is DynamicCache
-        and not cache.offloading
-        and all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
-    )
 
 
 def pad_left(rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:

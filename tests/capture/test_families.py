@@ -109,11 +109,10 @@ def test_quantised_model(tmp_path):
 
 def test_a_compiled_forward_does_not_lose_the_hooks():
     bare = tiny.language_model()
-    expected = tiny.inspector(copy.deepcopy(bare)).generate(torch.tensor([[5, 6]]), max_new_tokens=2)
+    expected = tiny.forced_confidence(tiny.inspector(copy.deepcopy(bare)), [5, 6], [7])
     bare.forward = torch.compile(bare.forward, backend="eager")
-    bare.generate(torch.tensor([[5, 6]]), max_new_tokens=2)
-    output = tiny.inspector(bare).generate(torch.tensor([[5, 6]]), max_new_tokens=2)
-    torch.testing.assert_close(output.confidence, expected.confidence)
+    bare(torch.tensor([[5, 6, 7]]))
+    assert tiny.forced_confidence(tiny.inspector(bare), [5, 6], [7]) == expected
 
 
 @pytest.mark.parametrize(

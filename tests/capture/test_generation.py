@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from transformers import DynamicCache, GenerationConfig, StoppingCriteria, TextIteratorStreamer
+from transformers import CompileConfig, DynamicCache, GenerationConfig, StoppingCriteria, TextIteratorStreamer
 
 from tests import tiny
 
@@ -57,6 +57,50 @@ def test_no_second_pass_and_one_more_step_only_for_a_cut_off_answer(answer, pass
     seen = tiny.count_passes(model)
     model.generate(torch.tensor([[5, 6]]), **tiny.force(answer, prompt_length=2))
     assert [ids.shape[1] for ids in seen] == [2] + [1] * (passes - 1)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gpt2"])
+@pytest.mark.parametrize("new_tokens", [2, 9])  # within the sliding window, and past it
+def test_a_static_cache_needs_no_second_pass(family, new_tokens):
+    model = tiny.inspector(tiny.language_model(family))
+    arguments = tiny.padded([[5, 6, 7], [8]]) | {"min_new_tokens": new_tokens, "max_new_tokens": new_tokens}
+    expected, seen = model.generate(**arguments), tiny.count_passes(model)
+    output = model.generate(**arguments, cache_implementation="static")
+    torch.testing.assert_close(output.confidence, expected.confidence)
+    assert [ids.shape[1] for ids in seen] == [3] + [1] * new_tokens
+
+
+@pytest.mark.parametrize("way", ["forward", "in place", "blocks", "by generate"])
+def test_a_compiled_model_is_followed_live_and_compiles_once_more(way, monkeypatch):
+    torch.compiler.reset()
+    bare, graphs, runs = tiny.language_model(num_hidden_layers=2), [], []
+    arguments = tiny.padded([[5, 6, 7], [8]]) | {"max_new_tokens": 4, "cache_implementation": "static"}
+    expected = tiny.inspector(bare).generate(**arguments)
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return lambda *inputs: runs.append(graph) or graph(*inputs)
+
+    if way == "forward":
+        bare.forward = torch.compile(bare.forward, backend=backend, fullgraph=True)
+    elif way == "by generate":
+        arguments["compile_config"] = CompileConfig(fullgraph=True, backend=backend, mode=None)
+        arguments["compile_config"]._compile_all_devices = True
+    else:
+        for module in [bare] if way == "in place" else bare.model.layers:
+            module.compile(backend=backend, fullgraph=True)
+    bare.generate(**arguments)
+    model, bare_runs = tiny.inspector(bare), len(runs)
+    monkeypatch.delattr(type(model._reader), "replay")
+    model.generate(**arguments)
+    compiled = len(graphs)
+    runs.clear()
+
+    torch.testing.assert_close(model.generate(**arguments).confidence, expected.confidence)
+    assert len(runs) == bare_runs > 0
+    assert torch.equal(bare.generate(**arguments), expected.sequences)
+    assert len(graphs) == compiled
+    assert sum("forward" in vars(module) for module in bare.modules()) == (way == "forward")
 
 
 def test_a_prompt_only_probe_takes_no_extra_step():
@@ -127,7 +171,6 @@ def test_a_streamer_gets_the_bare_models_text():
 
 def test_threads_do_not_see_each_other_and_leave_no_hook_behind():
     model = tiny.inspector()
-    hooks = [len(module._forward_hooks) for module in model.language_model.modules()]
 
     def confidence(number):
         ids = torch.arange(5 + number, 8 + 2 * number)[None]
@@ -137,4 +180,4 @@ def test_threads_do_not_see_each_other_and_leave_no_hook_behind():
         assert list(pool.map(confidence, range(18))) == pytest.approx(
             list(map(confidence, range(18))), abs=1e-5
         )
-    assert hooks == [len(module._forward_hooks) for module in model.language_model.modules()]
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.language_model.modules())
