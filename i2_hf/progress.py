@@ -5,6 +5,9 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers.utils.logging import is_progress_bar_enabled
 
+from i2_hf import processes
+
 
 def progress_bar(label: str, total: int, done: int = 0) -> Any:
-    return tqdm(desc=label, total=total, initial=done, disable=done == total or not is_progress_bar_enabled())
+    shown = done < total and is_progress_bar_enabled() and processes.is_main()
+    return tqdm(desc=label, total=total, initial=done, disable=not shown)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from i2_hf import processes
 from i2_hf.cli.options import (
     AnsweringOptions,
     AsJson,
@@ -40,8 +41,9 @@ def score(
     settings = answering.settings()
 
     records, columns = scored_rows(rows, score_rows(loading.load_probe(probe), rows, **settings))
-    write_rows(out, records, columns)
-    note(f"Wrote {len(records):,} rows to {out}.")
+    if processes.is_main():
+        write_rows(out, records, columns)
+        note(f"Wrote {len(records):,} rows to {out}.")
 
 
 @grouped
@@ -69,5 +71,5 @@ def evaluate(
         print(json.dumps(results))
     else:
         print_results(results, model.config.abstention)
-    if report:
+    if report and processes.is_main():
         note(f"Wrote the report to {report}.")

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import torch
 from typer import Option
 
+from i2_hf import processes
 from i2_hf.data.columns import ROLES
 from i2_hf.data.graders import Grader
 from i2_hf.data.loading import FOR_TRAINING, Data, load_data
@@ -146,7 +147,9 @@ class ModelOptions:
     def settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"dtype": self.dtype}
         if self.device_map or torch.accelerator.is_available():
-            settings["device_map"] = self.device_map or "auto"
+            settings["device_map"] = self.device_map or (
+                "auto" if processes.count() == 1 else processes.device()
+            )
         if self.load_in_4bit:
             if find_spec("bitsandbytes") is None:
                 raise ImportError("--load-in-4bit needs bitsandbytes: pip install bitsandbytes")
@@ -164,7 +167,9 @@ def locate_probe(name: str) -> str:
 
 
 def check_output(path: Path, overwrite: bool, *, folder: bool) -> None:
-    """Fail before the work starts, not after it."""
+    """Fail before the work starts, not after it. Only the first process writes."""
+    if not processes.is_main():
+        return
     if path.exists() and path.is_dir() != folder:
         raise FileExistsError(f"{path} exists, and is not a {'folder' if folder else 'file'}.")
     if not overwrite and (path.is_file() or (path.is_dir() and any(path.glob("[!.]*")))):

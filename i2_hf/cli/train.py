@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
+from rich.filesize import decimal
 from typer import Option
 
 import i2_hf
+from i2_hf import processes
 from i2_hf.calibration.abstention import check_guarantee
 from i2_hf.cli.options import (
     AnsweringOptions,
@@ -25,6 +27,7 @@ from i2_hf.cli.printing import note, print_results
 from i2_hf.data.loading import FOR_CALIBRATION, FOR_TRAINING
 from i2_hf.data.writing import write_rows
 from i2_hf.storage import SavedProbe
+from i2_hf.training.cache import default_folder, row_bytes
 from i2_hf.training.collection import SHARES, SHARES_TO_CERTIFY, collect_states, plan_splits
 from i2_hf.training.fitting import train_quietly
 from i2_hf.training.recalibration import unseen_rows
@@ -66,8 +69,16 @@ def fit(
         calibration_method=method,
         prompt=prompt.settings(),
     )
+    if processes.is_main():
+        size, cache = (
+            len(rows.examples) * row_bytes(inspector._reader),
+            answering.cache_dir or default_folder(),
+        )
+        note(f"The states of {len(rows.examples):,} rows need {decimal(size)} of disk, in {cache}.")
     states = collect_states(inspector, rows, shares=shares, seed=seed, **settings)
     train_quietly(inspector, states, seed=seed, max_risk=max_risk, risk_probability=risk_probability)
+    if not processes.is_main():
+        return
 
     check_output(out, overwrite, folder=True)  # Another run may have finished first.
     inspector.save_pretrained(out)
@@ -104,6 +115,7 @@ def calibrate(
         risk_probability=risk_probability,
         **settings,
     )
-    adapted.save_pretrained(out)
-    print_results(adapted.config.results or {}, adapted.config.abstention)
-    note(f"Saved the probe in {out}.")
+    if processes.is_main():
+        adapted.save_pretrained(out)
+        print_results(adapted.config.results or {}, adapted.config.abstention)
+        note(f"Saved the probe in {out}.")

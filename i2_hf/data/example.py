@@ -15,7 +15,7 @@ SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE = TASKS = (
 Message = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     question: str
     task: str = SHORT_ANSWER

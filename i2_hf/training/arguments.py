@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from transformers import TrainingArguments
 
+from i2_hf import processes
 from i2_hf.calibration.abstention import check_guarantee
 
 
@@ -36,6 +38,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     label_names: list[str] | None = field(default_factory=lambda: ["labels"])
     remove_unused_columns: bool = False
     dataloader_pin_memory: bool = False
+    ddp_find_unused_parameters: bool | None = False
     report_to: Any = "none"
 
     def __post_init__(self) -> None:
@@ -46,4 +49,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
             self.metric_for_best_model = None
         if self.greater_is_better is None and self.metric_for_best_model:
             self.greater_is_better = self.metric_for_best_model.endswith(("auroc", "accuracy"))
+        # Without this, processes on a CPU would each train alone.
+        if processes.count() > 1 and not torch.accelerator.is_available():
+            self.use_cpu = True
         super().__post_init__()

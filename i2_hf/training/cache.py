@@ -6,22 +6,26 @@ shard in each, written atomically and never changed, so runs can share a folder 
 
 import hashlib
 import json
+import math
 import os
+import shutil
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub.constants import HF_HOME
+from rich.filesize import decimal
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from i2_hf.capture.content import Completion
 from i2_hf.capture.features import Features, FeatureSpec
-from i2_hf.capture.requests import Choose, Replay, Write
+from i2_hf.capture.reader import StateReader
+from i2_hf.capture.requests import Choose, Replay, Request, Write
 from i2_hf.files import replacing, write_text
 
 CACHE_VERSION = 1
@@ -49,7 +53,18 @@ def states_key(request: Replay) -> str:
     return _hash([request.completion.context(request.prompt), request.completion.content])
 
 
-@dataclass(frozen=True)
+def row_bytes(reader: StateReader) -> int:
+    """The disk that one row's states take."""
+    values = math.prod(map(len, astuple(reader.spec))) * reader.model.config.get_text_config().hidden_size
+    return int(values * _stored_dtype(reader.model.dtype).itemsize)
+
+
+def _stored_dtype(model_dtype: torch.dtype) -> torch.dtype:
+    """Never float16: it ends at 65,504, and some activations are larger."""
+    return torch.float32 if model_dtype == torch.float32 else torch.bfloat16
+
+
+@dataclass(frozen=True, slots=True)
 class StoredRow:
     """Where one row's features are. They are read when needed, so memory stays flat."""
 
@@ -68,6 +83,15 @@ class StoredRow:
 class StateCache:
     def __init__(self, root: Path, model_digest: str) -> None:
         self.folder = root.expanduser().resolve() / f"v{CACHE_VERSION}" / model_digest[:24]
+        self.states_folder = self.folder / "states"
+
+    def check_room(self, size: int) -> None:
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+        if size > (free := shutil.disk_usage(nearest).free):
+            raise OSError(
+                f"These rows need {decimal(size)} in the cache {self.folder}, which has {decimal(free)} "
+                "free. Make room, or choose another folder with --cache-dir."
+            )
 
     def find_answers(self, requests: Sequence[Write | Choose]) -> list[Completion | None]:
         keys = [(_answer_key(r, stopped=True), _answer_key(r, stopped=False)) for r in requests]
@@ -86,7 +110,7 @@ class StateCache:
 
     def find_states(self, keys: Collection[str], wanted: FeatureSpec) -> dict[str, StoredRow]:
         found: dict[str, StoredRow] = {}
-        for shard in sorted(self.folder.glob("states/*.safetensors")):
+        for shard in sorted(self.states_folder.glob("*.safetensors")):
             with _skipping_if_damaged(shard), safe_open(shard, "pt") as file:
                 header = json.loads(file.metadata()["i2_hf"])
                 spec = FeatureSpec(**{name: tuple(axis) for name, axis in header["spec"].items()})
@@ -95,20 +119,19 @@ class StateCache:
                     found |= {key: StoredRow(shard, i, spec) for i, key in rows if key in keys}
         return found
 
-    def add_answers(self, answers: Iterable[tuple[Write | Choose, Completion]]) -> None:
-        rows = {_answer_key(request, c.stopped): asdict(c) for request, c in answers}
-        shard = self.folder / "answers" / f"{_hash(list(rows))}.json"
-        write_text(shard, json.dumps({"format_version": CACHE_VERSION, "answers": rows}))
+    def add_answers(self, answers: Iterable[tuple[Request, Completion]]) -> None:
+        """A replayed answer was given, or is here already."""
+        if rows := {_answer_key(r, c.stopped): asdict(c) for r, c in answers if not isinstance(r, Replay)}:
+            shard = self.folder / "answers" / f"{_hash(list(rows))}.json"
+            write_text(shard, json.dumps({"format_version": CACHE_VERSION, "answers": rows}))
 
     def add_states(
         self, rows: Mapping[str, Features], spec: FeatureSpec, model_dtype: torch.dtype
     ) -> dict[str, StoredRow]:
         header = {"format_version": CACHE_VERSION, "spec": asdict(spec), "keys": list(rows)}
-        shard = self.folder / "states" / f"{_hash(header)}.safetensors"
+        shard = self.states_folder / f"{_hash(header)}.safetensors"
         states, statistics = Features.concat(list(rows.values()))
-        # Never float16: it ends at 65,504, and some activations are larger.
-        dtype = torch.float32 if model_dtype == torch.float32 else torch.bfloat16
-        tensors = {"states": states.to(dtype), "statistics": statistics}
+        tensors = {"states": states.to(_stored_dtype(model_dtype)), "statistics": statistics}
         with replacing(shard) as partial:
             partial.write_bytes(save(tensors, metadata={"i2_hf": json.dumps(header)}))
         return {key: StoredRow(shard, index, spec) for index, key in enumerate(rows)}

@@ -18,7 +18,7 @@ from i2_hf.training.cache import StateCache, StoredRow
 _BATCH_ROWS = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Answered:
     example: Example
     text: str

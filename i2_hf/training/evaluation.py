@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from i2_hf import processes
 from i2_hf.cautions import UNFAMILIAR
 from i2_hf.data.columns import squash
 from i2_hf.data.graders import Grader, GraderFunction, is_built_in
@@ -72,7 +73,7 @@ def evaluate_probe(
     if by is not None:
         values = group_values([row.example.row for row in rows.rows], by)
         results["by"] = {"column": by, "groups": summarize_groups(outcomes, values)}
-    if report is not None:
+    if report is not None and processes.is_main():
         from i2_hf.report.page import Row, write_report
 
         listed = [Row(r.example.question, r.text, r.example.references) for r in rows.rows]

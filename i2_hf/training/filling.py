@@ -1,43 +1,58 @@
 """Bring the cache up to date with a list of requests, and say where each result is."""
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
+from i2_hf import processes
 from i2_hf.capture.content import Completion
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Replay, Request, fulfil
+from i2_hf.files import replacing
 from i2_hf.progress import progress_bar
-from i2_hf.training.cache import StateCache, StoredRow, states_key
+from i2_hf.training.cache import StateCache, StoredRow, row_bytes, states_key
+
+Results = dict[bytes, tuple[Completion, StoredRow]]
 
 
 def fill(
     cache: StateCache, reader: StateReader, requests: Sequence[Request], label: str
 ) -> list[tuple[Completion, StoredRow]]:
-    """Compute what the cache lacks, saving each batch as it is done."""
-    # Equal requests are computed once, so that they agree to the last bit.
-    distinct = {repr(request): request for request in requests}
-    work = dict(zip(distinct, _with_cached_answers(cache, list(distinct.values())), strict=True))
-    keys = {name: states_key(r) for name, r in work.items() if isinstance(r, Replay)}
-    stored = cache.find_states(set(keys.values()), reader.spec)
-    results = {
-        name: (request.completion, stored[keys[name]])
-        for name, request in work.items()
-        if isinstance(request, Replay) and keys[name] in stored
-    }
+    """Compute what the cache lacks, saving each batch as it is done.
 
-    names = [name for name in work if name not in results]
-    todo = [work[name] for name in names]
-    with progress_bar(label, len(work), len(results)) as progress:
+    Processes that have the same requests share them out. Nothing on disk says who did what, so any
+    number of processes can take up the work of any other.
+    """
+    # Equal requests are computed once, so that they agree to the last bit.
+    names = [hashlib.sha256(repr(request).encode()).digest() for request in requests]
+    distinct = dict(zip(names, requests, strict=True))
+    work = dict(zip(distinct, _with_cached_answers(cache, list(distinct.values())), strict=True))
+    results = _cached(cache, reader, work)
+    cache.check_room((len(work) - len(results)) * row_bytes(reader))
+
+    task = hashlib.sha256(b"".join([cache.folder.name.encode(), *distinct])).digest()
+    together = processes.count() > 1 and set(processes.gather(task)) == {task}
+    done = set().union(*processes.gather(set(results))) if together else set(results)
+    missing = [name for name in work if name not in done]
+    if together:
+        missing = sorted(missing, key=lambda name: distinct[name].size)[
+            processes.index() :: processes.count()
+        ]
+        label += f" (1 of {processes.count()} processes)"
+
+    with progress_bar(label, len(done) + len(missing), len(done)) as progress:
+        todo = [work[name] for name in missing]
         for batch in fulfil(reader, todo):
-            done = {i: Replay(todo[i].prompt, reply.completion) for i, reply in batch.items()}
+            replays = {i: Replay(todo[i].prompt, reply.completion) for i, reply in batch.items()}
             # States go first: a run killed between the two then redoes this batch as it was.
-            features = {states_key(done[i]): reply.features for i, reply in batch.items()}
+            features = {states_key(replays[i]): reply.features for i, reply in batch.items()}
             stored = cache.add_states(features, reader.spec, reader.model.dtype)
-            asked = [(todo[i], reply.completion) for i, reply in batch.items()]
-            if answers := [(r, c) for r, c in asked if not isinstance(r, Replay)]:
-                cache.add_answers(answers)
-            results |= {names[i]: (r.completion, stored[states_key(r)]) for i, r in done.items()}
+            cache.add_answers((todo[i], reply.completion) for i, reply in batch.items())
+            results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
             progress.update(len(batch))
-    return [results[repr(request)] for request in requests]
+    if together:
+        results = _everyones(cache, results, work)
+    return [results[name] for name in names]
 
 
 def _with_cached_answers(cache: StateCache, requests: list[Request]) -> list[Request]:
@@ -45,3 +60,31 @@ def _with_cached_answers(cache: StateCache, requests: list[Request]) -> list[Req
     open_requests = {i: r for i, r in enumerate(requests) if not isinstance(r, Replay)}
     found = dict(zip(open_requests, cache.find_answers(list(open_requests.values())), strict=True))
     return [Replay(r.prompt, c) if (c := found.get(i)) else r for i, r in enumerate(requests)]
+
+
+def _cached(cache: StateCache, reader: StateReader, work: dict[bytes, Request]) -> Results:
+    replays = {name: request for name, request in work.items() if isinstance(request, Replay)}
+    keys = {name: states_key(request) for name, request in replays.items()}
+    stored = cache.find_states(set(keys.values()), reader.spec)
+    return {name: (replays[name].completion, stored[key]) for name, key in keys.items() if key in stored}
+
+
+def _everyones(cache: StateCache, own: Results, work: dict[bytes, Request]) -> Results:
+    """The results of all processes. A node that does not share their cache gets copies of the shards."""
+    results: Results = {}
+    holders: dict[str, int] = {}
+    for process, theirs in enumerate(processes.gather(own)):
+        for name in theirs.keys() - results.keys():
+            results[name] = theirs[name]
+            holders.setdefault(theirs[name][1].shard.name, process)
+
+    paths = {shard: cache.states_folder / shard for shard in holders}
+    lacking = {shard for shard, path in paths.items() if not path.exists()}
+    for shard in sorted(set().union(*processes.gather(lacking))):
+        held = paths[shard].read_bytes() if holders[shard] == processes.index() else None
+        content = processes.broadcast(held, holders[shard])
+        if not paths[shard].exists():
+            with replacing(paths[shard]) as partial:
+                partial.write_bytes(content)
+    cache.add_answers((work[name], c) for name, (c, row) in results.items() if row.shard.name in lacking)
+    return {name: (c, replace(row, shard=paths[row.shard.name])) for name, (c, row) in results.items()}

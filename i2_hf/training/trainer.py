@@ -1,7 +1,8 @@
 """Train a probe on cached states. The language model never runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import Subset, default_collate
 from transformers import EvalPrediction, Trainer
 
+from i2_hf import processes
 from i2_hf.capture.features import Features
 from i2_hf.capture.identity import check_match
 from i2_hf.configuration import feature_spec
@@ -79,7 +81,8 @@ class InternalInspectorTrainer(Trainer):
         # Passing the tokenizer on would let the Trainer change the model's stop tokens.
         kwargs.pop("processing_class", None)
         kwargs = {"data_collator": default_collate, "compute_metrics": _metrics} | kwargs
-        super().__init__(model, args, train_dataset=train, eval_dataset=validation, **kwargs)
+        with _without_device_map(model):
+            super().__init__(model, args, train_dataset=train, eval_dataset=validation, **kwargs)
         self.calibration_dataset, self.test_dataset = calibration, test
         self.loss: Loss = loss or CombinedLoss(model.config)
         self._inspector = model
@@ -94,7 +97,8 @@ class InternalInspectorTrainer(Trainer):
             model.probe.fit_scalers(train.batches)
         model.config.calibration = model.config.abstention = model.config.results = None
 
-        output = super().train(*args, **kwargs)
+        with _without_device_map(model):
+            output = super().train(*args, **kwargs)
 
         model.eval()
         finishing.record_training(model, train, self.eval_dataset, calibration)
@@ -118,7 +122,8 @@ class InternalInspectorTrainer(Trainer):
     ) -> Any:
         features = Features(inputs["states"], inputs["statistics"])
         logits, embeddings = model(features=features)
-        parts = self.loss(logits, embeddings, inputs["labels"])
+        batch = (logits, embeddings, inputs["labels"])
+        parts = self.loss(*(map(self._whole_batch, batch) if model.training else batch))
         if isinstance(parts, Mapping) and model.training:
             for name, part in parts.items():
                 self._loss_parts[name].append(part.detach())
@@ -128,6 +133,19 @@ class InternalInspectorTrainer(Trainer):
         judged = judge(self._inspector.probe, self._inspector.config, [features])
         scores = np.stack([judged.confidence, judged.logit], axis=1)
         return loss, {"scores": torch.tensor(scores, dtype=torch.float32, device=logits.device)}
+
+    def _whole_batch(self, own: Tensor) -> Tensor:
+        """Every process's rows, so that the loss, and its contrastive pairs, are those of one process."""
+        accelerator = self.accelerator
+        if accelerator.num_processes == 1:
+            return own
+        parts = list(accelerator.gather(own.detach()).split(len(own)))
+        # The value is `own`. The gradient is scaled up, since DDP takes the processes' mean.
+        parts[accelerator.process_index] = own.detach() + (own - own.detach()) * accelerator.num_processes
+        # An epoch's last batch is filled up with rows that it has had already.
+        state = accelerator.gradient_state
+        filled_up = state.end_of_dataloader and state.sync_gradients and state.remainder > 0
+        return torch.cat(parts)[: state.remainder if filled_up else None]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
@@ -156,6 +174,17 @@ class InternalInspectorTrainer(Trainer):
             save_file({k: v.contiguous() for k, v in self._inspector.state_dict().items()}, folder / WEIGHTS)
         else:
             self._inspector.save_pretrained(folder)
+
+
+@contextmanager
+def _without_device_map(model: InternalInspectorForCausalLM) -> Iterator[None]:
+    """DDP refuses a model that is spread over devices, but only the language model is."""
+    hidden = vars(model).pop("hf_device_map", None) if processes.count() > 1 else None
+    try:
+        yield
+    finally:
+        if hidden:
+            model.hf_device_map = hidden
 
 
 def _metrics(prediction: EvalPrediction) -> dict[str, float]:

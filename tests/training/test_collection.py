@@ -179,3 +179,12 @@ def test_bad_data_is_refused_before_the_model_runs(collect, rows, message):
 def test_a_long_run_stops_early_when_every_answer_is_wrong(collect):
     with pytest.raises(ValueError, match=r"All 2\d\d sampled answers were graded wrong"):
         collect(tiny.inspector(text=True), [{"question": f"{n}?", "answer": "x"} for n in range(2000)])
+
+
+def test_a_run_that_the_disk_cannot_hold_fails_before_it_starts(monkeypatch, tmp_path):
+    model, rows = tiny.inspector(text=True), tiny.questions()
+    seen = tiny.count_passes(model)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 1000}))
+    with pytest.raises(OSError, match=r"need 553.0 kB .* 1.0 kB free"):
+        collect_states(model, rows, cache_dir=tmp_path)
+    assert not seen
