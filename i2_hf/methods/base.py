@@ -51,8 +51,8 @@ class Method(ABC):
 
     name: str
     options: dict[str, Any]
-    changes_answer = False
-    needs_labels = True
+    changes_answer: bool = False
+    needs_labels: bool = True
     _reads: FeatureSpec | None = None  # the cached states that it needs
 
     def __init__(self, model: InternalInspectorForCausalLM) -> None:
