@@ -13,7 +13,8 @@ from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
 from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.verdicts import verdict_requests
-from i2_hf.metrics.scores import Floats, auroc
+from i2_hf.metrics.bootstrap import Scores, point_figures
+from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.dataset import StateDataset
 
@@ -41,7 +42,7 @@ class ContrastConsistentSearch(Ranker):
             for sign in (1, -1):
                 learned = {"layer": layer, "sign": sign} | {name: t.tolist() for name, t in tensors.items()}
                 candidates.append((_belief(states, learned), learned))
-        belief, learned = max(candidates, key=lambda candidate: auroc(candidate[0], rows.correct))
+        belief, learned = max(candidates, key=lambda one: _auroc(one[0], rows))
         return learned | {"scaling": fit_scaling(belief, rows.correct)}
 
     def _calibrate(self, rows: StateDataset) -> dict[str, Any]:
@@ -59,6 +60,10 @@ class ContrastConsistentSearch(Ranker):
 
         requests = verdict_requests(self.model, rows)
         return torch.stack(read_options(self._reader, requests, last_states, self.name))
+
+
+def _auroc(belief: Floats, rows: StateDataset) -> float:
+    return point_figures(Scores(belief + 0.5, belief), rows.correct)["auroc"]
 
 
 def _belief(pairs: Tensor, learned: dict[str, Any]) -> Floats:

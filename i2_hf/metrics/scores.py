@@ -1,16 +1,15 @@
-"""Figures from confidences and labels."""
+"""Calibration errors and the curves of the plots, from confidences and labels."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import rankdata
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 HIGH_CONFIDENCE = 0.8
-FIGURES = ("auroc", "ece", "accuracy", "brier", "mad", "confident_errors")
+ECE_BINS, MAD_BINS = 10, 20
 
 
 class Bins(NamedTuple):
@@ -40,19 +39,22 @@ def _check_bins(n_bins: int) -> None:
         raise ValueError(f"The number of bins must be a whole number of at least 1, got {n_bins}.")
 
 
-def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Bins:
+def bin_numbers(confidence: Floats, n_bins: int) -> NDArray[np.intp]:
     """Bins of equal width, closed on the right."""
+    # Edges by division, because linspace gives 0.30000000000000004.
+    return np.searchsorted(np.arange(1, n_bins) / n_bins, confidence, side="left")
+
+
+def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS) -> Bins:
     confidences, labels = checked(confidence, correct)
     _check_bins(n_bins)
-    # Edges by division, because linspace gives 0.30000000000000004.
-    inner_edges = np.arange(1, n_bins) / n_bins
-    bins = np.searchsorted(inner_edges, confidences, side="left")
+    bins = bin_numbers(confidences, n_bins)
     count = np.bincount(bins, minlength=n_bins)
     means = (np.bincount(bins, x, n_bins) / count.clip(min=1) for x in (confidences, labels))
     return Bins(count.tolist(), *(mean.tolist() for mean in means))
 
 
-def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> float:
+def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS) -> float:
     """Expected calibration error: the mean gap between confidence and accuracy over the bins."""
     bins = reliability(confidence, correct, n_bins)
     gaps = np.abs(np.subtract(bins.confidence, bins.accuracy))
@@ -65,7 +67,7 @@ def mse(confidence: ArrayLike, correct: ArrayLike) -> float:
     return float(np.mean((confidences - labels) ** 2))
 
 
-def equal_mass_bins(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 20) -> Bins:
+def equal_mass_bins(confidence: ArrayLike, correct: ArrayLike, n_bins: int = MAD_BINS) -> Bins:
     """Rows of one confidence share their accuracy, so that the rows' order has no say."""
     confidences, labels = checked(confidence, correct)
     _check_bins(n_bins)
@@ -76,32 +78,10 @@ def equal_mass_bins(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 20)
     return Bins(count.tolist(), *((np.add.reduceat(x, starts) / count).tolist() for x in in_order))
 
 
-def mad(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 20) -> float:
+def mad(confidence: ArrayLike, correct: ArrayLike, n_bins: int = MAD_BINS) -> float:
     """Mean absolute deviation (Lin et al. 2022): the mean gap over bins of equal mass."""
     bins = equal_mass_bins(confidence, correct, n_bins)
     return float(np.mean(np.abs(np.subtract(bins.confidence, bins.accuracy))))
-
-
-def auroc(score: Floats, correct: Bools) -> float:
-    """The chance that a right answer outranks a wrong one; NaN without both kinds."""
-    right, wrong = int(correct.sum()), int((~correct).sum())
-    if not (right and wrong):
-        return float("nan")
-    # By ranks, as scikit-learn's checks of its input would be most of a bootstrap's time.
-    return float((rankdata(score)[correct].sum() - right * (right + 1) / 2) / (right * wrong))
-
-
-def figures(confidence: Floats, score: Floats, correct: Bools) -> dict[str, float]:
-    """AUROC ranks by `score`, a logit, because large logits all round to a confidence of 1."""
-    wrong = confidence[~correct]
-    return {
-        "auroc": auroc(score, correct),
-        "ece": ece(confidence, correct),
-        "accuracy": float(np.mean((confidence > 0.5) == correct)),
-        "brier": mse(confidence, correct),
-        "mad": mad(confidence, correct),
-        "confident_errors": float(np.mean(wrong > HIGH_CONFIDENCE)) if wrong.size else float("nan"),
-    }
 
 
 def risk_coverage(score: Floats, correct: Bools) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ from i2_hf.capture.features import Features
 from i2_hf.capture.identity import check_match
 from i2_hf.configuration import feature_spec
 from i2_hf.data.splits import deal
-from i2_hf.metrics.scores import figures
+from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.judging import judge
 from i2_hf.probe.losses import CombinedLoss
@@ -188,8 +188,8 @@ def _without_device_map(model: InternalInspectorForCausalLM) -> Iterator[None]:
 
 
 def _metrics(prediction: EvalPrediction) -> dict[str, float]:
-    confidence, logit = np.asarray(prediction.predictions, float).T
-    found = figures(confidence, logit, np.asarray(prediction.label_ids, bool))
+    scores = Scores(*np.asarray(prediction.predictions, float).T)
+    found = point_figures(scores, np.asarray(prediction.label_ids, bool))
     return {name: found[name] for name in ("ece", "auroc", "accuracy", "brier")}
 
 

@@ -3,16 +3,15 @@ import json
 import math
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from scipy.stats import entropy
+from sklearn.metrics import roc_auc_score
 
 from i2_hf import collect_states
 from i2_hf.methods import METHODS, create_method, load_method
 from i2_hf.methods.ccs import ContrastConsistentSearch
 from i2_hf.methods.passes import asker_of, sample_answers
-from i2_hf.metrics.scores import auroc
 from tests import tiny
 
 
@@ -158,7 +157,7 @@ def test_ccs_finds_a_planted_direction_and_takes_its_sign_from_the_training_rows
 
     monkeypatch.setattr(ContrastConsistentSearch, "_pairs", planted)
     scores = create_method("ccs", model).fit(states).score(states["test"])
-    assert auroc(np.array(scores), states["test"].correct) == 1
+    assert roc_auc_score(states["test"].correct, scores) == 1
 
 
 def test_agreement_and_semantic_entropy_by_hand(model, few, nli_folder):

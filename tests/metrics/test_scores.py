@@ -8,7 +8,8 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from i2_hf import metric_path
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.scores import ece, figures, mad, mse, risk_coverage
+from i2_hf.metrics.resamples import figures
+from i2_hf.metrics.scores import ece, mad, mse, risk_coverage
 from i2_hf.metrics.summary import Outcomes, compare_scores, summarize
 
 graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
@@ -43,12 +44,20 @@ def test_finer_bins_never_lower_the_ece(rows):
     assert ece(confidences, labels, 1) - 1e-9 <= ece(confidences, labels, 10) <= 1
 
 
-@given(graded)
-def test_auroc_and_brier_agree_with_scikit_learn(rows):
-    confidences, labels = map(np.array, zip(*rows, (0.5, True), (0.5, False), strict=True))
-    found = figures(confidences, confidences, labels)
-    assert found["auroc"] == pytest.approx(roc_auc_score(labels, confidences))
-    assert found["brier"] == pytest.approx(brier_score_loss(labels, confidences))
+@given(st.lists(st.tuples(st.floats(0, 1) | st.just(0.3), st.booleans(), st.integers(0, 5)), max_size=30))
+def test_a_resample_has_the_figures_of_its_repeated_rows(rows):
+    confidences, labels, counts = map(np.array, zip(*rows, (0.5, True, 1), (0.5, False, 1), strict=True))
+    found = figures(confidences, confidences, labels, counts[None].astype(float))
+    confidences, labels = confidences.repeat(counts), labels.repeat(counts)
+    expected = {
+        "auroc": roc_auc_score(labels, confidences),
+        "ece": ece(confidences, labels),
+        "accuracy": np.mean((confidences > 0.5) == labels),
+        "brier": brier_score_loss(labels, confidences),
+        "mad": mad(confidences, labels),
+        "confident_errors": np.mean(confidences[~labels] > 0.8),
+    }
+    assert {name: value for name, [value] in found.items()} == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_saturated_sigmoid_does_not_tie_the_ranking():
