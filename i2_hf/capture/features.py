@@ -19,6 +19,8 @@ STATISTICS = (
     "entropy_first",
     "length",
 )
+_LOWEST_LOGPROB = -1e4  # in place of -inf, for a token that the model rules out
+_STEPS_AT_ONCE = 16  # `distribution` makes two float32 copies of its logits
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,13 @@ class Trace(NamedTuple):
     @classmethod
     def from_logits(cls, states: Tensor, logits: Tensor, tokens: Tensor) -> Self:
         """Build from `states` and `logits` at n + 1 steps, and the n `tokens` that were fed."""
-        logprobs, entropies = distribution(logits)
-        chosen = logprobs[: len(tokens)].gather(-1, tokens.to(logits.device)[:, None])[:, 0]
-        return cls(states, entropies, chosen)
+        chosen, entropies = [], []
+        for at in range(0, len(logits), _STEPS_AT_ONCE):
+            logprobs, entropy = distribution(logits[at : at + _STEPS_AT_ONCE])
+            fed = tokens[at : at + _STEPS_AT_ONCE].to(logits.device)
+            chosen.append(logprobs[: len(fed)].gather(-1, fed[:, None])[:, 0])
+            entropies.append(entropy)
+        return cls(states, torch.cat(entropies), torch.cat(chosen))
 
     def window(self, start: int, end: int) -> "Trace":
         """The trace of tokens `start:end` alone."""
@@ -105,7 +111,7 @@ class Trace(NamedTuple):
 
     def _statistics(self) -> Tensor:
         length = len(self.logprobs)
-        logprobs = self.logprobs if length else self.entropies.new_zeros(1)
+        logprobs = self.logprobs.clamp(min=_LOWEST_LOGPROB) if length else self.entropies.new_zeros(1)
         entropies = self.entropies[: max(length, 1)]
         return torch.stack(
             [
@@ -123,6 +129,6 @@ class Trace(NamedTuple):
 
 def distribution(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Log-probabilities (..., vocabulary) and entropy (...) of raw logits, in float32."""
-    # The floor keeps a masked token's 0 * -inf out of the entropy.
-    logprobs = logits.log_softmax(-1, dtype=torch.float32).clamp_(min=-1e4)
-    return logprobs, -logprobs.exp().mul_(logprobs).sum(-1)
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    # A masked token adds 0 * -inf.
+    return logprobs, -logprobs.exp().mul_(logprobs).nansum(-1)

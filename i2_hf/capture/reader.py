@@ -56,6 +56,7 @@ class StateReader:
         self.model = unwrap(language_model)
         self._arguments = set(inspect.signature(self.model.forward).parameters)
         self.cache_name = "cache" if "cache" in self._arguments else "past_key_values"
+        self._paths = [name for name, _ in self.model.named_modules()]
         with self.hookable():
             taps = find_taps(language_model)
             self.taps = [taps[layer][kind] for layer in spec.layers for kind in spec.state_types]
@@ -63,6 +64,9 @@ class StateReader:
                 ids = torch.zeros((1, 1), dtype=torch.long, device=self.device)
                 sample = self.model(ids, attention_mask=torch.ones_like(ids), use_cache=True)
         self.caches_keys_and_values = key_values.is_plain(sample.get(self.cache_name))
+        self._paths = _paths_to(
+            self.model, {self.model.get_output_embeddings(), *(t.module for t in self.taps)}
+        )
 
     @property
     def device(self) -> torch.device:
@@ -74,9 +78,10 @@ class StateReader:
 
     @property
     def compiled(self) -> bool:
+        """Whether compiled code is on the way to a module that we hook. It is asked at every pass."""
         return hasattr(self.language_model, "_orig_mod") or any(
             module._compiled_call_impl or hasattr(module.forward, "_torchdynamo_orig_callable")
-            for module in self.model.modules()
+            for module in map(self.model.get_submodule, self._paths)
         )
 
     @contextmanager
@@ -171,6 +176,12 @@ def pad_left(rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
     ids = [[0] * (width - len(row)) + row for row in rows]
     mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
     return torch.tensor(ids), torch.tensor(mask)
+
+
+def _paths_to(model: Any, modules: set[Any]) -> list[str]:
+    """The names of `modules` and of all that hold them, outermost first."""
+    paths = [name.split(".") for name, module in model.named_modules() if module in modules]
+    return sorted({".".join(path[:depth]) for path in paths for depth in range(len(path) + 1)})
 
 
 def _masked_spans(mask: Tensor, answer_mask: Tensor) -> list[tuple[int, int]]:

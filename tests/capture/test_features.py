@@ -117,3 +117,14 @@ def test_states_that_overflowed_give_an_error_not_a_nan():
     model.language_model.model.layers[0].mlp.down_proj.weight.fill_(math.inf)
     with pytest.raises(ValueError, match="not finite"):
         tiny.forced_confidence(model, [5], [6])
+
+
+def test_a_token_that_the_model_rules_out_has_a_finite_log_probability():
+    def only_two_tokens(_module, _inputs, logits):
+        return torch.full_like(logits, -math.inf).index_fill(-1, torch.tensor([6, 7]), 0)
+
+    model = tiny.inspector()
+    model.language_model.lm_head.register_forward_hook(only_two_tokens)
+    features = tiny.features_seen(model, lambda: tiny.forced_confidence(model, [5], [6, 8]))
+    found = [features.statistic(name).item() for name in ("logprob_first", "logprob_min", "entropy_max")]
+    assert found == pytest.approx([-math.log(2), -1e4, math.log(2)])
