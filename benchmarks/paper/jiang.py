@@ -42,7 +42,8 @@ def cells(bench: Bench) -> Study:
 
 def _cell(bench: Bench, group: str, dataset: str, name: str) -> Cell:
     method, seconds = _fitted(bench, group, name)
-    return measured(method, _splits(bench, dataset)["test"], None, seconds)
+    most = bench.size.choices.costly_test if name == "candidates-combo" else None
+    return measured(method, _splits(bench, dataset)["test"][:most], None, seconds)
 
 
 @cache
@@ -60,7 +61,10 @@ def _fitted(bench: Bench, group: str, name: str) -> tuple[Method, float]:
         options["corpus"] = [bench.data / file for file in _CORPUS]
 
     def splits() -> Splits:
-        return mixed(_splits(bench, dataset) for dataset in GROUPS[group])
+        found = mixed(_splits(bench, dataset) for dataset in GROUPS[group])
+        # Combo fits one number, and translates every candidate to do so.
+        most = size.choices.costly_train if step == "combo" else None
+        return {split: rows.sample(most or len(rows)) for split, rows in found.items()}
 
     return bench.fitted(f"jiang/{group}/{name}", splits, load(size.tuned_model), name=name, **options)
 

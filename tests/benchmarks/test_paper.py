@@ -1,9 +1,12 @@
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
-from benchmarks.paper import cells, halueval, in_domain
+from benchmarks.paper import cells, halueval, in_domain, jiang, lin
 from benchmarks.paper.bench import Bench, Rows, Size, load
+from benchmarks.paper.related_tables import RelatedTables
 from benchmarks.paper.results import Answers
 from tests import tiny
 
@@ -68,3 +71,22 @@ def test_every_detector_scores_the_same_halueval_answers(bench):
     assert cells.paired({"length": found["length"]})["methods"]["length"]["auroc"] == 1
     # With the answer outside its prompt, the paper's probe would give both answers one score.
     assert found["paper-cnn"]["rank"][0::2] != found["paper-cnn"]["rank"][1::2]
+
+
+def test_the_related_papers_studies_fill_their_tables(bench, base_folder):
+    for dataset in jiang.GROUPS["choices"]:
+        (bench.data / dataset).symlink_to(bench.data / "trivia_qa")
+    sizes = {"tuned_model": str(base_folder), "tuning_epochs": 1, "arithmetic": Rows(40, 10), "digits": 1}
+    bench = replace(bench, size=replace(bench.size, **sizes))
+    compute(bench, jiang, "easy/candidates-temperature", "easy/logprob")
+    compute(bench, lin, "multi-answer/constant", "in-domain/constant")
+
+    tables = RelatedTables(bench.results)
+    assert re.search(r"`candidates-temperature` \| 1?\.\d+ / \.\d+ \| – ", tables.accuracy_and_ece())
+    assert re.search(r"`constant` \| – \| \d+\.\d / \d+\.\d ", tables.shift())
+    # The temperature was fitted on the margin loss's adapter, which went on from plain fine-tuning.
+    margin, scaled, plain = (
+        (bench.folder(f"jiang/choices/candidates-{step}") / "adapter/adapter_model.safetensors").read_bytes()
+        for step in ("margin", "temperature", "qa")
+    )
+    assert scaled == margin != plain
