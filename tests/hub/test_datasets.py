@@ -8,6 +8,15 @@ configs:
   data_files: [{split: train, path: hard-train.jsonl}, {split: test, path: hard-test.jsonl}]
 ---
 """
+PREVIEWS = """
+import pytest
+from i2_hf.cli import main
+
+statuses = {"org/quiz:easy": 0, "org/quiz --dataset-config hard --split test --limit 1": 0, "org/none": 1}
+for options, status in statuses.items():
+    with pytest.raises(SystemExit, check=lambda stop: stop.code == status):
+        main(["preview", "--json", "--data", *options.split()])
+"""
 
 
 def test_a_dataset_is_read_by_id_config_and_split(hub, user):
@@ -19,14 +28,7 @@ def test_a_dataset_is_read_by_id_config_and_split(hub, user):
         for split in ("train", "test")
     }
     hub.add("org/quiz", files | {"README.md": CARD})
-    python = user()
-
-    def questions(*options):
-        printed = python("-m", "i2_hf", "preview", "--json", "--data", *options).stdout
-        return [json.loads(line)["question"] for line in printed.splitlines()]
-
-    assert questions("org/quiz:easy") == ["easy train 0?", "easy train 1?", "easy train 2?"]
-    assert questions("org/quiz", "--dataset-config", "hard", "--split", "test", "--limit", 1) == [
-        "hard test 0?"
-    ]
-    assert "no Hub dataset" in python("-m", "i2_hf", "preview", "--data", "org/none", status=1).stderr
+    done = user()("-c", PREVIEWS)
+    questions = [json.loads(line)["question"] for line in done.stdout.splitlines()]
+    assert questions == ["easy train 0?", "easy train 1?", "easy train 2?", "hard test 0?"]
+    assert "no Hub dataset" in done.stderr
