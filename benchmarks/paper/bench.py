@@ -83,7 +83,7 @@ SIZES = {
         paper_epochs=4,
         tuned_model=_SMOL.format("135M"),
         tuning_epochs=1,
-        choices=Rows(330, 200, 30, 100),
+        choices=Rows(330, 200, costly_train=60),
         spans=Rows(100, 70),
         arithmetic=Rows(1000, 250),
         digits=2,

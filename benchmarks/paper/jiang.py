@@ -42,8 +42,7 @@ def cells(bench: Bench) -> Study:
 
 def _cell(bench: Bench, group: str, dataset: str, name: str) -> Cell:
     method, seconds = _fitted(bench, group, name)
-    most = bench.size.choices.costly_test if name == "candidates-combo" else None
-    return measured(method, _splits(bench, dataset)["test"][:most], None, seconds)
+    return measured(method, _splits(bench, dataset)["test"], None, seconds)
 
 
 @cache
