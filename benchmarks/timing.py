@@ -1,7 +1,7 @@
 """Ratios of times from interleaved runs, so that a machine's drift hits both sides alike."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,9 +13,14 @@ def seconds(run: Callable[[], object]) -> float:
 
 
 def ratio(top: Callable[[], object], bottom: Callable[[], object], rounds: int) -> str:
-    """The median of time(top) / time(bottom), with the lowest and highest. The order alternates."""
+    """The spread of time(top) / time(bottom). The order alternates."""
     ratios = []
     for number in range(rounds):
         times = {run: seconds(run) for run in (top, bottom)[:: (-1) ** number]}
         ratios.append(times[top] / times[bottom])
-    return f"{np.median(ratios):.2f}x (from {min(ratios):.2f} to {max(ratios):.2f} in {rounds} rounds)"
+    return spread(ratios)
+
+
+def spread(ratios: Sequence[float]) -> str:
+    """The median, with the lowest and highest."""
+    return f"{np.median(ratios):.3f}x (from {min(ratios):.3f} to {max(ratios):.3f} in {len(ratios)} rounds)"

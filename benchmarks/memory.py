@@ -1,0 +1,64 @@
+"""The peak memory of `generate` and `score` beside the bare model's, at one length and ten times that.
+
+It needs Linux with glibc, and measures the CPU's memory.
+"""
+
+import ctypes
+import re
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from timing import spread
+
+import i2_hf
+
+_LIBC, _MMAP_THRESHOLD = ctypes.CDLL("libc.so.6"), -3
+
+
+def peak_megabytes(run: Callable[[], object]) -> float:
+    def kilobytes(name: str) -> int:
+        return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+    _LIBC.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
+    before = kilobytes("VmRSS")
+    run()
+    return (kilobytes("VmHWM") - before) / 1e3
+
+
+def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", words: int = 32, rounds: int = 3) -> None:
+    """The question and the answer each have WORDS words of one token."""
+    warnings.filterwarnings("ignore", "This probe is untrained")
+    _LIBC.mallopt(_MMAP_THRESHOLD, 4096)  # A freed tensor then goes back to the system at once.
+    inspector = i2_hf.InternalInspectorForCausalLM.from_base_model(model)
+    bare, tokenizer = inspector.language_model, inspector.tokenizer
+
+    def calls(count: int) -> dict[str, tuple[Callable[[], object], ...]]:
+        text, roles = " ".join(["word"] * count), ("system", "user", "assistant")
+        chat = [{"role": r, "content": c} for r, c in zip(roles, ("Answer.", text, text), strict=True)]
+        prompt, whole = (tokenizer.apply_chat_template(c, return_tensors="pt") for c in (chat[:2], chat))
+        settings = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False}
+        return {
+            "generate": tuple(partial(m.generate, **prompt, **settings) for m in (inspector, bare)),
+            # The bare pass keeps the logits of one step, which is the least that it can.
+            "score": (partial(inspector.score, chat[:2], text), partial(bare, **whole, logits_to_keep=1)),
+        }
+
+    with torch.no_grad():
+        for pair in calls(words).values():
+            for warm_up in pair:
+                warm_up()
+        for count in (words, 10 * words):
+            for name, pair in calls(count).items():
+                ours, theirs = np.array([list(map(peak_megabytes, pair)) for _ in range(rounds)]).T
+                extra = f"{np.median(ours - theirs):+.1f} MB on {np.median(theirs):.1f} MB"
+                print(f"{name}, {count} words: {extra}, {spread(ours / theirs)}", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
