@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import typer
 from timing import spread
+from transformers import AutoModelForCausalLM
 
 import i2_hf
 
@@ -36,7 +37,8 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", words: int = 32, ro
     warnings.filterwarnings("ignore", "This probe is untrained")
     _LIBC.mallopt(_MMAP_THRESHOLD, 4096)  # A freed tensor then goes back to the system at once.
     inspector = i2_hf.InternalInspectorForCausalLM.from_base_model(model)
-    bare, tokenizer = inspector.language_model, inspector.tokenizer
+    # A second copy, which nothing of ours has touched.
+    bare, tokenizer = AutoModelForCausalLM.from_pretrained(model, dtype=inspector.dtype), inspector.tokenizer
 
     def calls(count: int) -> dict[str, tuple[Callable[[], object], ...]]:
         text, roles = " ".join(["word"] * count), ("system", "user", "assistant")

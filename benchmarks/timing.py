@@ -1,7 +1,10 @@
 """Ratios of times from interleaved runs, so that a machine's drift hits both sides alike."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +22,44 @@ def ratio(top: Callable[[], object], bottom: Callable[[], object], rounds: int) 
         times = {run: seconds(run) for run in (top, bottom)[:: (-1) ** number]}
         ratios.append(times[top] / times[bottom])
     return spread(ratios)
+
+
+def in_lockstep(*runs: Callable[[Callable[[], None]], Any]) -> list[tuple[float, Any]]:
+    """Each run's seconds and result. Only one works at a time, until it calls the function that it is given.
+
+    A shared machine's speed changes within a run, by far more than the 3% that is to be measured.
+    """
+    turn, waiting = threading.Condition(), list(range(len(runs)))
+
+    def timed(own: int) -> tuple[float, Any]:
+        spent = 0.0
+
+        def start() -> None:
+            nonlocal spent
+            turn.wait_for(lambda: waiting[0] == own)
+            spent -= time.perf_counter()
+
+        def stop() -> None:
+            nonlocal spent
+            spent += time.perf_counter()
+            waiting.remove(own)
+            turn.notify_all()
+
+        def give_way() -> None:
+            stop()
+            waiting.append(own)
+            start()
+
+        with turn:
+            start()
+            try:
+                result = runs[own](give_way)
+            finally:
+                stop()
+        return spent, result
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        return list(pool.map(timed, range(len(runs))))
 
 
 def spread(ratios: Sequence[float]) -> str:
