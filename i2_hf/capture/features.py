@@ -129,6 +129,9 @@ class Trace(NamedTuple):
 
 def distribution(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Log-probabilities (..., vocabulary) and entropy (...) of raw logits, in float32."""
-    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    logprobs = logits.to(torch.float32, copy=True)
+    probabilities = logprobs.softmax(-1)
+    # The likeliest token gives the normaliser. That is twice as fast as `log_softmax` and then `exp`.
+    logprobs.sub_(logprobs.amax(-1, keepdim=True)).add_(probabilities.amax(-1, keepdim=True).log())
     # A masked token adds 0 * -inf.
-    return logprobs, -logprobs.exp().mul_(logprobs).nansum(-1)
+    return logprobs, -probabilities.mul_(logprobs).nansum(-1)
