@@ -20,7 +20,8 @@ from i2_hf.training.fitting import run_quietly
 
 _FOLDER = "adapter"
 _LORA: dict[str, Any] = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
-_ARGUMENTS: dict[str, Any] = {"learning_rate": 3e-4, "num_train_epochs": 2, "per_device_train_batch_size": 8}
+_ARGUMENTS: dict[str, Any] = {"learning_rate": 3e-4, "num_train_epochs": 2}
+_LESSONS_PER_STEP, _TOKENS_AT_ONCE = 8, 1_024
 _FEWEST_STATES = FeatureSpec(("prompt",), (0,), ("residual",))
 
 
@@ -67,7 +68,10 @@ class Tuner:
 
         fixed = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "logging_steps": 0.1}
         fixed |= {"remove_unused_columns": False, "dataloader_pin_memory": False}
-        settings = {"use_cpu": tuned.device.type == "cpu", "warmup_steps": 0.05} | self._arguments | fixed
+        defaults = {"use_cpu": tuned.device.type == "cpu", "warmup_steps": 0.05}
+        if "per_device_train_batch_size" not in self._arguments:
+            defaults |= _batching(lessons)
+        settings = defaults | self._arguments | fixed
         with tempfile.TemporaryDirectory() as unused:
             args = TrainingArguments(unused, **settings)
             args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split lists of token ids.
@@ -105,6 +109,15 @@ class _Student(nn.Module):
             disable_input_dtype_casting(self.twin, mixed),
         ):
             return {"loss": self.loss(FedPrompts(self.reader, prompts).scores(options))}
+
+
+def _batching(lessons: Sequence[Lesson]) -> dict[str, int]:
+    """Long lessons take a step in parts: every option holds its prompt's keys and values for the gradient."""
+    longest = max(sum(len(one.prompt) + len(option) for option in one.options) for one in lessons)
+    size = _LESSONS_PER_STEP
+    while size > 1 and size * longest > _TOKENS_AT_ONCE:
+        size //= 2
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": _LESSONS_PER_STEP // size}
 
 
 def _collate(lessons: list[Lesson]) -> dict[str, Any]:

@@ -63,6 +63,20 @@ def test_gradient_checkpointing_changes_no_loss(model):
     assert losses(gradient_checkpointing=True) == pytest.approx(losses(), abs=1e-3)
 
 
+def test_long_lessons_are_fed_a_few_at_a_time_and_learn_the_same(model):
+    lessons = [Lesson([5 + n] * 200, OPTIONS[0]) for n in range(8)]
+
+    def run(**arguments):
+        tuner, rows = Tuner(model._reader, None, QUICKLY | {"num_train_epochs": 4} | arguments), []
+        tuned = tuner.new()
+        tuned.model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
+        return tuner.train(tuned, lessons, "softmax"), max(rows)
+
+    (in_parts, few), (at_once, many) = run(), run(per_device_train_batch_size=8)
+    assert (few, many) == (3, 24)
+    assert in_parts == pytest.approx(at_once, abs=1e-3) and in_parts[-1] < in_parts[0]
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_each_loss_falls_and_the_base_model_stays(loss, model, quiz_states, tmp_path):
     test, before = quiz_states["test"], copy.deepcopy(model.language_model.state_dict())
