@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache
 
 from i2_hf.capture import key_values
 from i2_hf.capture.content import Completion, Stops
@@ -138,13 +136,7 @@ def _prefill(
         states, output = reader.run(torch.tensor(prompts), mask, 1, use_cache=True)
         return states[:, 0], output.logits[:, -1], output[reader.cache_name], mask
 
-    # A cache made without a config keeps every position, also for sliding-window layers.
-    prefix = DynamicCache()
-    columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
-    shared = len(list(takewhile(lambda ids: len(set(ids)) == 1, columns))) if len(prompts) > 1 else 0
-    if shared:
-        reader.run(*pad_left([prompts[0][:shared]]), 1, cache=prefix, use_cache=True)
-
+    prefix, shared = reader.feed_opening(prompts)
     groups, states_by_group, logits_by_group, caches = _equal_lengths(prompts, shared), [], [], []
     for group in groups:
         ids = torch.tensor([prompts[row] for row in group])

@@ -70,6 +70,17 @@ def select(cache: DynamicCache, rows: list[int]) -> DynamicCache:
     return selected
 
 
+def behind_padding(cache: DynamicCache, padding: Tensor) -> DynamicCache:
+    """A one-row cache, moved right by each row's `padding` and cut to its width. It serves one pass."""
+    columns = (torch.arange(cache.get_seq_length()) - padding[:, None]).clamp(min=0)
+    moved = _ReadOnly()
+    moved.layers = [
+        _holding(DynamicLayer(), *(held[0][:, columns].transpose(0, 1) for held in (one.keys, one.values)))
+        for one in cache.layers
+    ]
+    return moved
+
+
 def is_plain(cache: Any) -> bool:
     """Whether `cache` is plain keys and values, which can be padded, joined and copied."""
     return (

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -115,14 +116,24 @@ class StateReader:
 
     @torch.no_grad()
     def replay(
-        self, contexts: Sequence[list[int]], answers: Sequence[list[int]], every_step: bool = False
+        self,
+        contexts: Sequence[list[int]],
+        answers: Sequence[list[int]],
+        every_step: bool = False,
+        share_opening: bool = False,
     ) -> list[Trace]:
-        """The trace of each answer after its context, teacher-forced. Each token is fed once."""
+        """The trace of each answer after its context, teacher-forced.
+
+        `share_opening` feeds the tokens that all rows start with only once, in a pass of their own.
+        """
         if max(map(len, answers)) >= _PART_STEPS and self.caches_keys_and_values:
             return [self._replay_in_parts(*row, every_step) for row in zip(contexts, answers, strict=True)]
         ids, mask = pad_left([c + a for c, a in zip(contexts, answers, strict=True)])
         steps = max(map(len, answers)) + 1
-        states, output = self.run(ids, mask, steps, use_cache=False)
+        opening, shared = self.feed_opening(contexts if share_opening else [])
+        # A padded row's opening reaches past the cached columns, so the end of it is fed again.
+        cache = key_values.behind_padding(opening, (1 - mask).sum(1)) if shared else None
+        states, output = self.run(ids[:, shared:], mask, steps, cache=cache, use_cache=bool(shared))
         return [
             Trace.from_logits(
                 states[row, -len(answer) - 1 :],
@@ -131,6 +142,16 @@ class StateReader:
             )
             for row, answer in enumerate(answers)
         ]
+
+    def feed_opening(self, prompts: Sequence[list[int]]) -> tuple[DynamicCache, int]:
+        """A cache of the tokens that all of several prompts start with, and their number."""
+        # A cache made without a config keeps every position, also for sliding-window layers.
+        cache, columns = DynamicCache(), zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        shared = len(list(takewhile(lambda ids: len(set(ids)) == 1, columns)))
+        if not shared or len(prompts) == 1 or not self.caches_keys_and_values:
+            return cache, 0
+        self.run(*pad_left([prompts[0][:shared]]), 1, cache=cache, use_cache=True)
+        return cache, shared
 
     def _replay_in_parts(self, context: list[int], answer: list[int], every_step: bool) -> Trace:
         """A long answer's logits would take far more memory than its keys and values do."""

@@ -13,6 +13,7 @@ from i2_hf.capture.features import Features, Trace
 from i2_hf.capture.reader import StateReader
 
 Traced = list[tuple[Completion, Trace]]
+Runner = Callable[..., Traced]
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,11 @@ class Reply(NamedTuple):
     features: Features  # one row, on the CPU
 
 
-def fulfil(reader: StateReader, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-    """Yield the replies a batch at a time, by their request's index."""
+def fulfil(
+    reader: StateReader, requests: Sequence[Request], bulk: bool = False
+) -> Iterator[dict[int, Reply]]:
+    """Yield the replies a batch at a time, by their request's index. `bulk` trades latency for throughput."""
+    runners: dict[type, Runner] = {Write: _write, Choose: _choose, Replay: partial(_replay, bulk=bulk)}
     alike = defaultdict(list)
     for index, request in enumerate(requests):
         settings = (request.stops.strings, request.max_new_tokens) if isinstance(request, Write) else ()
@@ -76,13 +80,12 @@ def fulfil(reader: StateReader, requests: Sequence[Request]) -> Iterator[dict[in
         budget = REPLAY_TOKENS if kind is Replay else DECODING_TOKENS
         # Options of one length run together, each on its own copy of the prompt's cache.
         sizes = [r.size * (len(r.options) if isinstance(r, Choose) else 1) for r in group]
-        for batch in run_batched(partial(_run, reader, group), sizes, budget):
+        for batch in run_batched(partial(_run, runners[kind], reader, group), sizes, budget):
             yield {indices[row]: reply for row, reply in batch.items()}
 
 
-def _run(reader: StateReader, group: list[Request], rows: list[int]) -> list[Reply]:
-    batch = [group[row] for row in rows]
-    traced = _RUNNERS[type(batch[0])](reader, batch)
+def _run(runner: Runner, reader: StateReader, group: list[Request], rows: list[int]) -> list[Reply]:
+    traced = runner(reader, [group[row] for row in rows])
     pooled = [(completion, trace.pool(reader.spec.positions)) for completion, trace in traced]
     return [Reply(c, Features(f.states.cpu(), f.statistics.cpu())) for c, f in pooled]
 
@@ -103,11 +106,8 @@ def _choose(reader: StateReader, batch: list[Choose]) -> Traced:
     return chosen
 
 
-def _replay(reader: StateReader, batch: list[Replay]) -> Traced:
+def _replay(reader: StateReader, batch: list[Replay], bulk: bool) -> Traced:
     completions = [request.completion for request in batch]
     contexts = [request.completion.context(request.prompt) for request in batch]
-    traces = reader.replay(contexts, [completion.content for completion in completions])
+    traces = reader.replay(contexts, [completion.content for completion in completions], share_opening=bulk)
     return list(zip(completions, traces, strict=True))
-
-
-_RUNNERS: dict[type, Callable[..., Traced]] = {Write: _write, Choose: _choose, Replay: _replay}

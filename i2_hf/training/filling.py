@@ -42,7 +42,7 @@ def fill(
 
     with progress_bar(label, len(done) + len(missing), len(done)) as progress:
         todo = [work[name] for name in missing]
-        for batch in fulfil(reader, todo):
+        for batch in fulfil(reader, todo, bulk=True):
             replays = {i: Replay(todo[i].prompt, reply.completion) for i, reply in batch.items()}
             # States go first: a run killed between the two then redoes this batch as it was.
             features = {states_key(replays[i]): reply.features for i, reply in batch.items()}

@@ -144,3 +144,16 @@ def test_a_compiled_forward_does_not_lose_the_hooks():
 def test_a_model_that_cannot_be_read_is_refused_with_the_reason(build, reason):
     with pytest.raises(ValueError, match=reason):
         tiny.inspector(build())
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_replayed_rows_share_their_opening_and_read_as_they_do_alone(family):
+    reader, opening, fed = tiny.inspector(tiny.language_model(family))._reader, list(range(30, 40)), []
+    # One row has no padding, one has less than the opening is long, and one has more.
+    contexts, answers = [opening + [7] * count for count in (14, 11, 1)], [[20, 21], [22, 23, 24], []]
+    alone = [reader.replay([c], [a])[0] for c, a in zip(contexts, answers, strict=True)]
+    reader.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: fed.append(ids[0].numel()))
+    torch.testing.assert_close(
+        reader.replay(contexts, answers, share_opening=True), alone, atol=1e-4, rtol=1e-4
+    )
+    assert fed == [10, 3 * 16]
