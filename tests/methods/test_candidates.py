@@ -98,6 +98,14 @@ def test_the_temperature_by_hand():
     assert fit_temperature(slates) == pytest.approx(2 / math.log(3), rel=1e-3)
 
 
+@pytest.mark.parametrize("temperature", [0.5, 1, 2, 100])
+def test_a_temperature_keeps_the_answer_whatever_the_number_of_wordings(temperature):
+    # One wording of 0.8 against four of 0.05: odds of 4.
+    slate = Slate("", ["a", "b"], [True, False], [[math.log(0.8)], [math.log(0.05)] * 4])
+    first, second = np.exp(slate.logprobs(temperature))
+    assert first / second == pytest.approx(4 ** (1 / temperature))
+
+
 def test_the_trees_features_by_hand_and_what_they_learn(model):
     trees, slate = Trees(model.tokenizer), Slate("cdef", ["g", "hij"], [True, False], [[0], [math.log(3)]])
     ids = model.tokenizer.encode("cdef")

@@ -18,8 +18,12 @@ class Slate:
     scores: list[list[float]]  # for each candidate, the summed log-probability of each wording
 
     def logprobs(self, temperature: float = 1.0) -> Floats:
-        """One softmax over all wordings, summed for each candidate."""
-        merged = np.array([np.logaddexp.reduce(np.divide(own, temperature)) for own in self.scores])
+        """One softmax over all wordings, summed for each candidate.
+
+        The temperature comes after the sum. Before it, a high one would favour the candidate with the
+        most wordings, and so change the answer.
+        """
+        merged = np.array([np.logaddexp.reduce(own) for own in self.scores]) / temperature
         logprobs: Floats = merged - np.logaddexp.reduce(merged)
         return logprobs
 
