@@ -1,4 +1,4 @@
-"""The peak memory of `generate` and `score` beside the bare model's, at one length and ten times that.
+"""The peak memory of `generate` and `score` beside the bare model's, at several lengths.
 
 It needs Linux with glibc, and measures the CPU's memory.
 """
@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -32,7 +33,12 @@ def peak_megabytes(run: Callable[[], object]) -> float:
     return (kilobytes("VmHWM") - before) / 1e3
 
 
-def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", words: int = 32, rounds: int = 3) -> None:
+def main(
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    words: Annotated[list[int] | None, typer.Option(help="By default 32 and 320.")] = None,
+    only: Literal["generate", "score"] | None = None,
+    rounds: int = 2,
+) -> None:
     """The question and the answer each have WORDS words of one token."""
     warnings.filterwarnings("ignore", "This probe is untrained")
     _LIBC.mallopt(_MMAP_THRESHOLD, 4096)  # A freed tensor then goes back to the system at once.
@@ -45,17 +51,18 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", words: int = 32, ro
         chat = [{"role": r, "content": c} for r, c in zip(roles, ("Answer.", text, text), strict=True)]
         prompt, whole = (tokenizer.apply_chat_template(c, return_tensors="pt") for c in (chat[:2], chat))
         settings = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False}
-        return {
+        pairs = {
             "generate": tuple(partial(m.generate, **prompt, **settings) for m in (inspector, bare)),
             # The bare pass keeps the logits of one step, which is the least that it can.
             "score": (partial(inspector.score, chat[:2], text), partial(bare, **whole, logits_to_keep=1)),
         }
+        return {only: pairs[only]} if only else pairs
 
     with torch.no_grad():
-        for pair in calls(words).values():
+        for pair in calls(8).values():
             for warm_up in pair:
                 warm_up()
-        for count in (words, 10 * words):
+        for count in words or (32, 320):
             for name, pair in calls(count).items():
                 ours, theirs = np.array([list(map(peak_megabytes, pair)) for _ in range(rounds)]).T
                 extra = f"{np.median(ours - theirs):+.1f} MB on {np.median(theirs):.1f} MB"

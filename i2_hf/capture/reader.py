@@ -167,6 +167,7 @@ class StateReader:
                 pool.add(states, whole)
                 states = states[:0].clone()
             parts.append(Trace.from_logits(states, output.logits[0, -steps:], tokens)[:3])
+            del output  # Or its logits would outlive the next pass.
         trace = pool.finish(Trace(*map(torch.cat, zip(*parts, strict=True))), whole)
         assert trace is not None
         return trace
