@@ -1,9 +1,10 @@
 """Batches of rows of similar length, within a token budget, that shrink when memory runs out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 Result = TypeVar("Result")
 
@@ -47,6 +48,19 @@ def gather(
         if on_batch:
             on_batch(len(batch))
     return [results[row] for row in range(len(lengths))]
+
+
+def concatenate(parts: Iterable[Tensor]) -> Tensor:
+    """`torch.cat` for the results of many batches, which lets go of each at once.
+
+    Small tensors that outlive their batch fragment the heap: kept in a list, those of 20,000 rows cost 2 GB.
+    """
+    buffer, last = bytearray(), None
+    for last in parts:
+        buffer += last.detach().cpu().numpy().tobytes()
+    if last is None:
+        raise ValueError("There are no rows.")
+    return torch.frombuffer(buffer, dtype=last.dtype).view(-1, *last.shape[1:]).to(last.device)
 
 
 def _out_of_memory(error: Exception) -> bool:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from i2_hf.calibration.scaling import apply_scaling
+from i2_hf.capture.batching import concatenate
 from i2_hf.capture.features import Features
 from i2_hf.configuration import InternalInspectorConfig
 from i2_hf.metrics.scores import Bools, Floats
@@ -31,26 +32,26 @@ class Judgement:
 
 @torch.no_grad()
 def judge(probe: Probe, config: InternalInspectorConfig, batches: Iterable[Features]) -> Judgement:
+    def read(f: Features) -> torch.Tensor:
+        columns = probe(f).logits, f.statistic("logprob_sum"), f.empty, probe.familiarity(probe.topic(f))
+        return torch.stack([column.cpu().double() for column in columns], dim=1)
+
     training = probe.training
     probe.eval()
     try:
-        parts = [
-            (probe(f).logits, f.statistic("logprob_sum"), f.empty, probe.familiarity(probe.topic(f)))
-            for f in map(_finite, batches)
-        ]
+        logit, logprob, empty, novelty = concatenate(map(read, map(_finite, batches))).T.contiguous().numpy()
     finally:
         probe.train(training)
-    logit, logprob, empty, novelty = (torch.cat(p).cpu().numpy() for p in zip(*parts, strict=True))
 
-    logit = np.where(empty, EMPTY_SCORE, logit.astype(float))
+    logit = np.where(empty, EMPTY_SCORE, logit)
     confidence = np.where(empty, 0, apply_scaling(scaling_of(config, "probe"), logit))
     return Judgement(
         logit=logit,
         confidence=confidence.astype(np.float32).astype(float),
         abstained=logit <= config.abstention["logit"] if config.abstention else None,
-        logprob=logprob.astype(float),
-        empty=empty,
-        novelty=novelty,
+        logprob=logprob,
+        empty=empty.astype(bool),
+        novelty=novelty.astype(np.int64),
     )
 
 

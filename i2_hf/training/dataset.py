@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from i2_hf.capture.batching import concatenate
 from i2_hf.capture.content import Completion
 from i2_hf.capture.features import Features, FeatureSpec
 from i2_hf.data.example import Example
@@ -74,7 +75,7 @@ class StateDataset:
         return [row.example for row in self.rows]
 
     def statistic(self, name: str) -> Floats:
-        return np.concatenate([batch.statistic(name).double() for batch in self.batches()])
+        return concatenate(batch.statistic(name) for batch in self.batches()).double().numpy()
 
     def select(self, indices: Iterable[int]) -> Self:
         return replace(self, rows=[self.rows[index] for index in indices])

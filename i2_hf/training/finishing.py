@@ -10,6 +10,7 @@ import torch
 from i2_hf.asking import main_prompt, prompted_tokenizer, trained_generation_config
 from i2_hf.calibration.abstention import certify
 from i2_hf.calibration.scaling import apply_scaling, cross_fit, fit_scaling
+from i2_hf.capture.batching import concatenate
 from i2_hf.capture.identity import describe
 from i2_hf.metrics.summary import Outcomes, summarize
 from i2_hf.modeling import InternalInspectorForCausalLM
@@ -50,14 +51,14 @@ def record_prompts(model: InternalInspectorForCausalLM, rows: StateDataset) -> N
 
 def fit_forecast(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
     probe, rows = model.probe, rows.sample(_FORECAST_ROWS)
-    inputs = [probe.forecast.inputs(probe.standardize(batch)) for batch in rows.batches()]
-    probe.forecast.fit(torch.cat(inputs), torch.tensor(rows.correct))
+    inputs = concatenate(probe.forecast.inputs(probe.standardize(batch)) for batch in rows.batches())
+    probe.forecast.fit(inputs, torch.tensor(rows.correct))
 
 
 def fit_familiarity(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
     # One row of a question: its twins would make held-out rows look more familiar than new ones.
     batches = rows.select(_one_per_group(rows)).sample(_FAMILIARITY_ROWS).batches()
-    model.probe.familiarity.fit(torch.cat([model.probe.topic(batch) for batch in batches]))
+    model.probe.familiarity.fit(concatenate(map(model.probe.topic, batches)))
 
 
 def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
@@ -72,7 +73,7 @@ def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> 
     }
     # After a thinking section the "prompt" states are those at its end, which no forecast has.
     if not any(row.completion.start for row in rows.rows):
-        scores = torch.cat([probe.forecast(probe.standardize(batch)) for batch in rows.batches()])
+        scores = concatenate(probe.forecast(probe.standardize(batch)) for batch in rows.batches())
         config.calibration["forecast"] = fit_scaling(scores.double().cpu().numpy(), rows.correct)
 
 
