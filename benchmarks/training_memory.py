@@ -3,7 +3,6 @@
 The states are as wide as SmolLM2-360M's, and come from a random model that costs next to nothing.
 """
 
-import resource
 import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +18,12 @@ import i2_hf
 from i2_hf.training.fitting import train_quietly
 
 
+def peak_memory() -> float:
+    """In gigabytes, on Linux. `ru_maxrss` would start from the parent's peak, which includes the ballast."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e9
+
+
 def fit(rows: int, cache: str) -> tuple[float, float]:
     """This process's peak memory and the size of the cache, in gigabytes."""
     disable_progress_bar()
@@ -32,7 +37,7 @@ def fit(rows: int, cache: str) -> tuple[float, float]:
     data = [{"question": f"{n}?", "response": str(n % 7), "mark": n % 7 < 3} for n in range(rows)]
     train_quietly(model, i2_hf.collect_states(model, data, cache_dir=cache), num_train_epochs=1)
     stored = sum(file.stat().st_size for file in Path(cache).rglob("*.safetensors"))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, stored / 1e9
+    return peak_memory(), stored / 1e9
 
 
 def main(few: int = 10_000, rounds: int = 2, ballast: int = 0) -> None:
