@@ -45,6 +45,8 @@ def mean(estimates: list[Estimate | None]) -> Estimate | None:
     """Tasks are independent, so the widths of their intervals add in quadrature."""
     if not estimates or None in estimates:
         return None
+    if len(estimates) == 1:
+        return estimates[0]
     values, lows, highs = np.array(estimates).T
     margin = np.linalg.norm(highs - lows) / 2 / len(values)
     return Estimate(values.mean(), values.mean() - margin, values.mean() + margin)

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.paper import cells, halueval, in_domain, jiang, lin
 from benchmarks.paper.bench import Bench, Rows, Size, load
 from benchmarks.paper.related_tables import RelatedTables
-from benchmarks.paper.results import Answers
+from benchmarks.paper.results import Answers, Estimate, mean
 from tests import tiny
 
 
@@ -90,3 +90,9 @@ def test_the_related_papers_studies_fill_their_tables(bench, base_folder):
         for step in ("margin", "temperature", "qa")
     )
     assert scaled == margin != plain
+
+
+def test_a_mean_narrows_the_interval_and_one_task_keeps_its_own():
+    lopsided = Estimate(0.9, 0.6, 1.0)
+    assert mean([lopsided]) == lopsided
+    assert mean([lopsided] * 4) == pytest.approx((0.9, 0.8, 1.0))
