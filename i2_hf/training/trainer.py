@@ -179,7 +179,7 @@ class InternalInspectorTrainer(Trainer):
 @contextmanager
 def _without_device_map(model: InternalInspectorForCausalLM) -> Iterator[None]:
     """DDP refuses a model that is spread over devices, but only the language model is."""
-    hidden = vars(model).pop("hf_device_map", None) if processes.count() > 1 else None
+    hidden = model.__dict__.pop("hf_device_map", None) if processes.count() > 1 else None
     try:
         yield
     finally:
