@@ -61,7 +61,9 @@ def test_regrading_and_fewer_features_run_nothing_and_new_features_generate_noth
         == everything(regraded, "labels") @ everything(first, "labels")
     )
     collect(other)
-    assert min(ids.shape[1] for ids in passes) > 50
+    # Each batch is its shared opening, then one pass over its rows.
+    assert {len(ids) for ids in passes[::2]} == {1}
+    assert sum(len(ids) for ids in passes[1::2]) == 60
 
 
 def test_a_higher_length_limit_redoes_only_the_answers_that_were_cut_off(collect, tmp_path):
