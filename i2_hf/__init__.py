@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from i2_hf.compatibility import mend_pipeline as _mend_pipeline
 from i2_hf.configuration import InternalInspectorConfig
 from i2_hf.data.calibrated_math import calibrated_math
 from i2_hf.metrics import metric_path
@@ -54,6 +55,7 @@ _TRAINING = {
 AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
 AutoModelForCausalLM.register(InternalInspectorConfig, InternalInspectorForCausalLM)
 AutoTokenizer.register(InternalInspectorConfig, _ProbeTokenizer)
+_mend_pipeline()
 
 
 def __getattr__(name: str) -> Any:

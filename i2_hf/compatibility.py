@@ -1,23 +1,19 @@
 """Make up for faults of the older `transformers` releases that we support."""
 
-import sys
-from functools import cache
 from typing import Any
 
 import transformers
 
-_PIPELINE = "transformers.pipelines.text_generation"
 _FIELDS = ("confidence", "abstained", "token_confidence")
 _OLD = tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
 
 
 def mend_pipeline() -> None:
     """The old pipeline wraps each extra field in a list, drops it, or fails to unbatch it."""
-    if _OLD and _PIPELINE in sys.modules:
-        _mend(sys.modules[_PIPELINE].TextGenerationPipeline)
+    if _OLD:
+        _mend(transformers.TextGenerationPipeline)
 
 
-@cache
 def _mend(pipeline: Any) -> None:
     """Outputs that have no confidence pass through as they are."""
     forward, postprocess = pipeline._forward, pipeline.postprocess

@@ -29,7 +29,6 @@ from i2_hf.capture.loading import is_movable, open_base_model
 from i2_hf.capture.reader import StateReader
 from i2_hf.capture.requests import Replay, fulfil
 from i2_hf.cautions import Cautions
-from i2_hf.compatibility import mend_pipeline
 from i2_hf.configuration import InternalInspectorConfig, feature_spec, with_preset
 from i2_hf.data.example import Example
 from i2_hf.data.loading import as_examples
@@ -203,7 +202,6 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         `token_confidence=True` adds the confidence after each new token, as if the answer ended
         there. `return_dict_in_generate=False` returns the bare sequences.
         """
-        mend_pipeline()
         given = explicit_settings(generation_config) | kwargs
         if inputs is not None:
             given["input_ids"] = inputs
