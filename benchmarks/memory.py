@@ -22,10 +22,12 @@ import i2_hf
 _LIBC, _MMAP_THRESHOLD = ctypes.CDLL("libc.so.6"), -3
 
 
-def peak_megabytes(run: Callable[[], object]) -> float:
-    def kilobytes(name: str) -> int:
-        return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+def kilobytes(name: str) -> int:
+    """A figure of this process's memory, by its name in the kernel's status file."""
+    return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
+
+def peak_megabytes(run: Callable[[], object]) -> float:
     _LIBC.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
     before = kilobytes("VmRSS")

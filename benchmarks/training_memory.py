@@ -10,18 +10,13 @@ from pathlib import Path
 
 import torch
 import typer
+from memory import kilobytes
 from timing import spread
 from transformers import AutoModelForCausalLM, ByT5Tokenizer, LlamaConfig
 from transformers.utils.logging import disable_progress_bar
 
 import i2_hf
 from i2_hf.training.fitting import train_quietly
-
-
-def peak_memory() -> float:
-    """In gigabytes, on Linux. `ru_maxrss` would start from the parent's peak, which includes the ballast."""
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 / 1e9
 
 
 def fit(rows: int, cache: str) -> tuple[float, float]:
@@ -37,7 +32,8 @@ def fit(rows: int, cache: str) -> tuple[float, float]:
     data = [{"question": f"{n}?", "response": str(n % 7), "mark": n % 7 < 3} for n in range(rows)]
     train_quietly(model, i2_hf.collect_states(model, data, cache_dir=cache), num_train_epochs=1)
     stored = sum(file.stat().st_size for file in Path(cache).rglob("*.safetensors"))
-    return peak_memory(), stored / 1e9
+    # `ru_maxrss` would start from the parent's peak, which includes the ballast.
+    return kilobytes("VmHWM") * 1024 / 1e9, stored / 1e9
 
 
 def main(few: int = 10_000, rounds: int = 2, ballast: int = 0) -> None:
