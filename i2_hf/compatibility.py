@@ -9,13 +9,13 @@ _OLD = tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
 
 
 def mend_pipeline() -> None:
-    """The old pipeline wraps each extra field in a list, drops it, or fails to unbatch it."""
-    if _OLD:
-        _mend(transformers.TextGenerationPipeline)
+    """The old pipeline wraps each extra field in a list, drops it, or fails to unbatch it.
 
-
-def _mend(pipeline: Any) -> None:
-    """Outputs that have no confidence pass through as they are."""
+    Outputs that have no confidence pass through as they are.
+    """
+    if not _OLD:
+        return
+    pipeline = transformers.TextGenerationPipeline
     forward, postprocess = pipeline._forward, pipeline.postprocess
 
     def flat_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
