@@ -3,66 +3,60 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from wrapt import register_post_import_hook
 
-from i2_hf.compatibility import mend_pipeline as _mend_pipeline
-from i2_hf.configuration import InternalInspectorConfig
-from i2_hf.data.calibrated_math import calibrated_math
-from i2_hf.metrics import metric_path
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.outputs import Answer
-from i2_hf.probe.encoders import register_encoder
-from i2_hf.ready_made import probe_path
-from i2_hf.storage import ProbeTokenizer as _ProbeTokenizer
-from i2_hf.streaming import ConfidenceStreamer
+from i2_hf import errors as errors
 
 if TYPE_CHECKING:
-    from i2_hf.methods.comparison import compare
-    from i2_hf.training.arguments import InternalInspectorTrainingArguments
-    from i2_hf.training.collection import collect_states
-    from i2_hf.training.evaluation import evaluate_probe
-    from i2_hf.training.recalibration import calibrate
-    from i2_hf.training.trainer import InternalInspectorTrainer
+    from i2_hf.data.calibrated_math import calibrated_math as calibrated_math
+    from i2_hf.inference.outputs import Answer as Answer
+    from i2_hf.inference.streaming import ConfidenceStreamer as ConfidenceStreamer
+    from i2_hf.methods.comparison import compare as compare
+    from i2_hf.metrics import metric_path as metric_path
+    from i2_hf.modeling import InternalInspectorForCausalLM as InternalInspectorForCausalLM
+    from i2_hf.probe.configuration import InternalInspectorConfig as InternalInspectorConfig
+    from i2_hf.probe.encoders import register_encoder as register_encoder
+    from i2_hf.ready_made import probe_path as probe_path
+    from i2_hf.training.arguments import (
+        InternalInspectorTrainingArguments as InternalInspectorTrainingArguments,
+    )
+    from i2_hf.training.collection import collect_states as collect_states
+    from i2_hf.training.evaluation import evaluate_probe as evaluate_probe
+    from i2_hf.training.recalibration import calibrate as calibrate
+    from i2_hf.training.trainer import InternalInspectorTrainer as InternalInspectorTrainer
 
-__version__ = "0.1.0"
-__all__ = [
-    "Answer",
-    "ConfidenceStreamer",
-    "InternalInspectorConfig",
-    "InternalInspectorForCausalLM",
-    "InternalInspectorTrainer",
-    "InternalInspectorTrainingArguments",
-    "calibrate",
-    "calibrated_math",
-    "collect_states",
-    "compare",
-    "evaluate_probe",
-    "metric_path",
-    "probe_path",
-    "register_encoder",
-]
+__version__ = "0.2.0"
 
-# Imported on first use, since `Trainer` brings `datasets` with it and inference needs neither.
-_TRAINING = {
+# Each is imported on first use, so that `i2-hf --help` and `preview` need not wait for PyTorch.
+_MODULES = {
+    "Answer": "inference.outputs",
+    "ConfidenceStreamer": "inference.streaming",
+    "InternalInspectorConfig": "probe.configuration",
+    "InternalInspectorForCausalLM": "modeling",
     "InternalInspectorTrainer": "training.trainer",
     "InternalInspectorTrainingArguments": "training.arguments",
     "calibrate": "training.recalibration",
+    "calibrated_math": "data.calibrated_math",
     "collect_states": "training.collection",
     "compare": "methods.comparison",
     "evaluate_probe": "training.evaluation",
+    "metric_path": "metrics",
+    "probe_path": "ready_made",
+    "register_encoder": "probe.encoders",
 }
-
-AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
-AutoModelForCausalLM.register(InternalInspectorConfig, InternalInspectorForCausalLM)
-AutoTokenizer.register(InternalInspectorConfig, _ProbeTokenizer)
-_mend_pipeline()
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _TRAINING:
+    if name not in _MODULES:
         raise AttributeError(f"module 'i2_hf' has no attribute {name!r}")
-    return getattr(import_module(f"i2_hf.{_TRAINING[name]}"), name)
+    return getattr(import_module(f"i2_hf.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# `modeling` registers the probe with the Auto classes, as soon as there is a `transformers` to tell.
+# The packages that it imports load `transformers` first, so this never finds one of them half loaded.
+register_post_import_hook(lambda _: import_module("i2_hf.modeling"), "transformers")

@@ -4,44 +4,49 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
-
-from i2_hf.asking import Asker, prompted_tokenizer
-from i2_hf.calibration.scaling import apply_scaling
-from i2_hf.capture.content import Completion
-from i2_hf.capture.features import Features, Trace
-from i2_hf.capture.generation import (
-    Generation,
-    Listener,
-    explicit_settings,
-    generate_and_trace,
-    generate_bare,
-    merge_arguments,
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    GenerationMixin,
+    PreTrainedModel,
 )
-from i2_hf.capture.identity import check_match
-from i2_hf.capture.layers import unwrap
-from i2_hf.capture.loading import is_movable, open_base_model
-from i2_hf.capture.reader import StateReader
-from i2_hf.capture.requests import Replay, fulfil
-from i2_hf.cautions import Cautions
-from i2_hf.configuration import InternalInspectorConfig, feature_spec, with_preset
+
+from i2_hf.backends.batched import BatchBackend
+from i2_hf.backends.generation import explicit_settings, generate_bare, merge_arguments
+from i2_hf.backends.identity import check_match
+from i2_hf.backends.loading import is_movable, open_base_model
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Backend
+from i2_hf.backends.taps import unwrap
 from i2_hf.data.example import Example
 from i2_hf.data.loading import as_examples
-from i2_hf.hub import push
-from i2_hf.outputs import Answer, ForwardOutput, GenerateOutput, fields_of
+from i2_hf.errors import DataError, ModelError, SettingError
+from i2_hf.features.trace import Features
+from i2_hf.inference.answering import Answerer
+from i2_hf.inference.outputs import Answer
+from i2_hf.inference.pipeline import patch_pipeline
+from i2_hf.inference.request_builder import RequestBuilder, prompted_tokenizer
+from i2_hf.inference.streaming import ConfidenceStreamer, ending
+from i2_hf.inference.token_ids import TokenScorer
+from i2_hf.probe.configuration import InternalInspectorConfig, feature_spec, with_preset
+from i2_hf.probe.drift import DriftMonitor
 from i2_hf.probe.encoders import find_encoder
-from i2_hf.probe.judging import Judgement, judge, scaling_of
 from i2_hf.probe.network import Probe
-from i2_hf.report.card import CARD, write_card
-from i2_hf.storage import SavedProbe, SeenRows, staged, write_probe, write_seen_rows
-from i2_hf.streaming import ConfidenceStreamer, running_confidence, stream
+from i2_hf.probe.scorer import Scorer
+from i2_hf.storage.folder import ProbeTokenizer, SavedProbe, SeenRows
+from i2_hf.storage.hub import push
+from i2_hf.storage.saving import BORROWED_FIELDS, save_probe
 
 Question = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+Questions = Question | Iterable[Question]
 
 
 class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
@@ -52,17 +57,14 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     """
 
     config_class = InternalInspectorConfig
+    probe: Probe
+    scorer: Scorer
 
     def __init__(self, config: InternalInspectorConfig) -> None:
         super().__init__(config)
-        # Its own seed: the same rows give the same probe, and the caller's sampling is undisturbed.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            self.probe = Probe(config).float()
+        _new_probe(self)
         self.tokenizer: Any = None
-        self._state_reader: StateReader | None = None
-        self._cautions = Cautions(config)
-        self._seen = SeenRows()
+        self.drift, self.seen_rows = DriftMonitor(config), SeenRows()
         self.post_init()
         self.eval()
 
@@ -78,43 +80,46 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
 
         `model_kwargs` go to the language model's `from_pretrained`. `config` takes a `preset`
         and the settings of `InternalInspectorConfig`.
+
+        Example:
+            model = InternalInspectorForCausalLM.from_base_model("HuggingFaceTB/SmolLM2-360M-Instruct")
         """
         settings = with_preset(**config)
         find_encoder(InternalInspectorConfig(**settings).encoder)
         language_model, tokenizer, origin = open_base_model(name_or_model, tokenizer, model_kwargs)
-        model = cls(InternalInspectorConfig(**origin | settings))
+        model = cls(InternalInspectorConfig(**{**origin, **settings}))
         model.generation_config = copy.deepcopy(unwrap(language_model).generation_config)
-        return model._attach(language_model, tokenizer)
+        attach(model, language_model, tokenizer)
+        return model
 
     @classmethod
     def from_pretrained(
         cls, pretrained_model_name_or_path: Any, base_model: Any = None, **kwargs: Any
     ) -> Self:
-        """Load a probe and its language model, or attach it to `base_model`, loaded already.
+        """Load a probe and its language model, or put it on `base_model`: a name, or a loaded model.
 
         `revision` and `subfolder` locate the probe. Other options, such as `dtype`, `device_map`
         and `quantization_config`, go to the language model.
+
+        Example:
+            model = InternalInspectorForCausalLM.from_pretrained(probe_path("smollm2-360m-instruct"))
         """
         saved = SavedProbe(pretrained_model_name_or_path, **kwargs)
-        model = cls._without_language_model(saved)
+        model = saved.load(cls)
         language_model = base_model
         if base_model is None or isinstance(base_model, str | os.PathLike):
             language_model = saved.language_model(model.config, base_model, kwargs)
-        name = model.config.base_model_name_or_path
-        check_match(model.config.language_model or {}, name, language_model)
-        if (tokenizer := kwargs.get("tokenizer")) is not None:
-            model.tokenizer = prompted_tokenizer(tokenizer, model.config)
-        return model._attach(language_model, model.tokenizer)
+        check_match(model.config.language_model, model.config.base_model_name_or_path, language_model)
+        own = prompted_tokenizer(kwargs.get("tokenizer"), model.config)
+        attach(model, language_model, model.tokenizer if own is None else own)
+        return model
 
     def save_pretrained(self, save_directory: Any, push_to_hub: bool = False, **kwargs: Any) -> None:
         """Write the probe, its config, tokenizer and card. The language model is never saved."""
         if not kwargs.pop("is_main_process", True):
             return
         folder = Path(save_directory)
-        with staged(folder) as staging:
-            write_probe(staging, self)
-            write_seen_rows(staging, self._seen)
-            write_card(staging, self.config.to_dict(), folder.resolve().name, [folder / CARD])
+        save_probe(self, folder)
         self.name_or_path = str(folder)
         if push_to_hub:
             self.push_to_hub(kwargs.pop("repo_id", folder.resolve().name), **kwargs)
@@ -128,42 +133,44 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         return push(self, repo_id, Path(self.name_or_path) if self.name_or_path else None, **kwargs)
 
     def answer(
-        self, questions: Question | Iterable[Question], max_new_tokens: int | None = None
+        self, questions: Questions, max_new_tokens: int | None = None, samples: int = 0, seed: int = 0
     ) -> list[Answer]:
         """Answer with the saved prompt, greedily and in batches.
 
-        A question is a string, a list of chat messages, or a mapping with `question` and,
-        optionally, `context` or `choices`.
+        A question is a string, a list of chat messages, or a mapping with `question` and, optionally,
+        `context` or `choices`. A `DataFrame` or a `Dataset` has one in each row. With `samples`, you
+        get the most confident of the greedy answer and that many sampled ones, which `seed` decides.
+
+        Example:
+            [answer] = model.answer("Who wrote Emma?")
+            print(answer.text, answer.confidence)
         """
-        return self._reply(self._examples(questions), max_new_tokens)
+        return answerer_of(self, max_new_tokens).answer(self._examples(questions), samples, seed)
 
-    def score(self, questions: Question | Iterable[Question], answers: str | Iterable[str]) -> list[float]:
-        """The confidence of answers that were written earlier, from one forward pass."""
-        examples = self._examples(questions)
-        answers = [answers] if isinstance(answers, str) else list(answers)
-        if len(answers) != len(examples) or not all(isinstance(a, str) for a in answers):
-            raise ValueError(
-                f"Expected one answer, as a string, for each of the {len(examples)} questions; "
-                f"got {len(answers)}: {str(answers)[:80]}."
-            )
-        given = [replace(e, response=text) for e, text in zip(examples, answers, strict=True)]
-        return [answer.confidence for answer in self._reply(given)]
+    def inspect(self, questions: Questions, answers: str | Iterable[str]) -> list[Answer]:
+        """An `Answer` for each answer that was written earlier, by any model, from one forward pass.
 
-    def forecast(self, questions: Question | Iterable[Question]) -> list[float]:
+        Example:
+            asked = {"question": "When did it open?", "context": "The bridge opened in 1932."}
+            [answer] = model.inspect(asked, "It opened in 1932. It cost a fortune.")
+            print([(sentence.text, sentence.confidence) for sentence in answer.sentences])
+        """
+        return answerer_of(self).answer(self._examples(questions, answers))
+
+    def score(self, questions: Questions, answers: str | Iterable[str]) -> list[float]:
+        """As `inspect`, but only the confidences.
+
+        Example:
+            model.score(["Who wrote Emma?"] * 2, ["Jane Austen", "Mark Twain"])
+        """
+        backend = BatchBackend(self.reader, statistics=self.config.token_statistics)
+        return [
+            a.confidence for a in answerer_of(self, None, backend).answer(self._examples(questions, answers))
+        ]
+
+    def forecast(self, questions: Questions) -> list[float]:
         """The chance that the answer will be right, before any of it is written."""
-        scaling = scaling_of(self.config, "forecast")
-        if scaling is None:
-            raise ValueError("A forecast needs a trained probe, and answers without a thinking section.")
-        examples, asker = self._examples(questions), self._asker()
-        self._cautions.examples(examples)
-        nothing = Completion([], 0, 0, stopped=True)
-        requests = [Replay(asker.request(example).prompt, nothing) for example in examples]
-        chances: dict[int, float] = {}
-        for batch in fulfil(self._reader, requests):
-            features = Features.concat([reply.features for reply in batch.values()])
-            scores = self.probe.forecast(self.probe.standardize(features)).double().cpu().numpy()
-            chances |= zip(batch, apply_scaling(scaling, scores).tolist(), strict=True)
-        return [chances[row] for row in range(len(examples))]
+        return answerer_of(self).forecast(self._examples(questions))
 
     def forward(
         self,
@@ -183,11 +190,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         if answer_mask is None:
             return self.language_model(input_ids=input_ids, attention_mask=attention_mask, **kwargs)
         if input_ids is None:
-            raise ValueError("A confidence needs input_ids beside answer_mask.")
+            raise SettingError("A confidence needs input_ids beside answer_mask.")
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        traces, output = self._reader.read_masked(input_ids, mask, answer_mask, **kwargs)
-        verdict = self._verdict(traces, output.logits.device)
-        return ForwardOutput(**fields_of(output, ForwardOutput), **verdict)
+        return self._token_scorer().forward(input_ids, mask, answer_mask, **kwargs)
 
     def generate(
         self,
@@ -199,46 +204,50 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     ) -> Any:
         """The language model's own `generate`, with a `confidence` for each returned sequence.
 
-        `token_confidence=True` adds the confidence after each new token, as if the answer ended
-        there. `return_dict_in_generate=False` returns the bare sequences.
-        """
-        given = explicit_settings(generation_config) | kwargs
-        if inputs is not None:
-            given["input_ids"] = inputs
-        arguments = merge_arguments(self._reader, self.generation_config, given, self.tokenizer)
-        if isinstance(arguments.get("streamer"), ConfidenceStreamer):
-            generation = stream(arguments, self.tokenizer, self._generate, self._confidences)
-        elif kwargs.get("return_dict_in_generate") is False:
-            # Only the keyword counts: the pipeline of transformers 5.17 fills False into its config.
-            return generate_bare(self._reader, arguments)
-        else:
-            generation = self._generate(arguments, token_confidence)
+        A probe for sentences adds `sentences`. `token_confidence=True` adds the confidence after each
+        new token, as if the answer ended there. `return_dict_in_generate=False` returns the bare sequences.
 
-        output = generation.output
-        fields = self._verdict(generation.traces, output.sequences.device)
-        if token_confidence:
-            running = running_confidence(generation, self._confidences)
-            fields["token_confidence"] = running.to(output.sequences.device)
-        if arguments.get("return_dict_in_generate"):
-            return GenerateOutput(**fields_of(output, GenerateOutput), **fields)
-        return GenerateOutput(sequences=output.sequences, **fields)
+        Example:
+            chat, tokenizer = [{"role": "user", "content": "Who wrote Emma?"}], model.tokenizer
+            inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+            print(model.generate(**inputs).confidence)
+        """
+        with ending(streamer := kwargs.get("streamer")):
+            given = explicit_settings(generation_config) | kwargs
+            if inputs is not None:
+                given["input_ids"] = inputs
+            arguments = merge_arguments(self.reader, self.generation_config, given, self.tokenizer)
+            # Only the keyword counts: the pipeline of transformers 5.17 fills False into its config.
+            if kwargs.get("return_dict_in_generate") is False and not isinstance(
+                streamer, ConfidenceStreamer
+            ):
+                return generate_bare(self.reader, arguments)
+            return self._token_scorer().generate(token_confidence, **arguments)
+
+    @cached_property
+    def reader(self) -> StateReader:
+        """`attach` sets it."""
+        raise ModelError(
+            "This probe has no language model. Make it with `from_base_model`, or load it "
+            "with `from_pretrained`."
+        )
 
     @property
     def language_model(self) -> Any:
-        return self._reader.language_model
+        return self.reader.language_model
 
     @property
     def device(self) -> torch.device:
-        return self._reader.device
+        return self.reader.device
 
     @property
     def dtype(self) -> torch.dtype:
         """The language model's. The probe is always float32."""
-        dtype: torch.dtype = self._reader.model.dtype
+        dtype: torch.dtype = self.reader.model.dtype
         return dtype
 
     def get_input_embeddings(self) -> Any:
-        return self._reader.model.get_input_embeddings()
+        return self.reader.model.get_input_embeddings()
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
@@ -249,82 +258,71 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """What `.to()`, `.cuda()` and `.half()` call. The probe follows the device, not the dtype."""
-        if self._state_reader is not None and is_movable(self.language_model):
-            self.language_model._apply(fn)
+        if "reader" in vars(self) and is_movable(self.language_model):
+            self.language_model._apply(fn)  # noqa: SLF001  # PyTorch passes the call on in this way.
         self.probe.to(fn(self.probe.state_scaler.mean).device)
         return self
 
-    @property
-    def _reader(self) -> StateReader:
-        if self._state_reader is None:
-            raise ValueError(
-                "This probe has no language model. Make it with `from_base_model`, or load it "
-                "with `from_pretrained`."
+    def _token_scorer(self) -> TokenScorer:
+        return TokenScorer(self.reader, self.scorer, self.drift, self.tokenizer)
+
+    def _examples(self, questions: Any, answers: str | Iterable[str] | None = None) -> list[Example]:
+        examples = as_examples(questions, list(self.config.prompts or ()))
+        if answers is None:
+            return examples
+        answers = [answers] if isinstance(answers, str) else list(answers)
+        if len(answers) != len(examples) or not all(isinstance(a, str) for a in answers):
+            raise DataError(
+                f"Expected one answer, as a string, for each of the {len(examples)} questions; "
+                f"got {len(answers)}: {str(answers)[:80]}."
             )
-        return self._state_reader
+        return [replace(e, response=text) for e, text in zip(examples, answers, strict=True)]
 
-    @classmethod
-    def _without_language_model(cls, saved: SavedProbe) -> Self:
-        config = saved.config()
-        model = cls(config)
-        saved.load_weights(model.probe, config)
-        model.generation_config = saved.generation_config()
-        model.tokenizer, model._seen = saved.tokenizer(config), saved.seen_rows()
-        return model
 
-    def _attach(self, language_model: Any, tokenizer: Any) -> Self:
-        self._state_reader = StateReader(language_model.eval(), feature_spec(self.config))
-        language_model.requires_grad_(False)
-        self.tokenizer = tokenizer
-        if device_map := getattr(language_model, "hf_device_map", None):
-            self.hf_device_map = device_map
-        self.probe.to(self.device)
-        return self
+def attach(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: Any) -> None:
+    model.reader = StateReader(language_model.eval(), feature_spec(model.config))
+    language_model.requires_grad_(False)
+    model.tokenizer = tokenizer
+    text_config = model.reader.model.config.get_text_config()
+    model.config.update({name: getattr(text_config, name, None) for name in BORROWED_FIELDS})
+    if device_map := getattr(language_model, "hf_device_map", None):
+        model.hf_device_map = device_map
+    model.probe.to(model.device)
 
-    def _asker(self, max_new_tokens: int | None = None) -> Asker:
-        return Asker(self.config, self._reader, self.tokenizer, max_new_tokens)
 
-    def _examples(self, questions: Any) -> list[Example]:
-        return as_examples(questions, list(self.config.prompts or ()))
+def answerer_of(
+    model: InternalInspectorForCausalLM, max_new_tokens: int | None = None, backend: Backend | None = None
+) -> Answerer:
+    builder = RequestBuilder(
+        model.config, model.generation_config, model.reader, model.tokenizer, max_new_tokens
+    )
+    return Answerer(builder, backend or BatchBackend(model.reader), model.scorer, model.drift)
 
-    def _judge(self, features: Iterable[Features]) -> Judgement:
-        self._cautions.untrained()
-        judgement = judge(self.probe, self.config, features)
-        self._cautions.novelty(judgement.novelty[~judgement.empty].tolist())
-        return judgement
 
-    def _reply(self, examples: list[Example], max_new_tokens: int | None = None) -> list[Answer]:
-        asker = self._asker(max_new_tokens)
-        requests = [asker.request(example) for example in examples]
-        self._cautions.examples(examples)
-        answers = {}
-        for batch in fulfil(self._reader, requests):
-            judged = self._judge([Features.concat([reply.features for reply in batch.values()])])
-            for at, (row, (completion, _)) in enumerate(batch.items()):
-                text = asker.text(examples[row], requests[row], completion)
-                answers[row] = Answer._at(judged, at, text, truncated=not completion.stopped)
-        return [answers[row] for row in range(len(examples))]
+def read_sentences(model: InternalInspectorForCausalLM) -> None:
+    """Make an untrained probe one for sentences."""
+    if model.config.sentences:
+        return
+    if model.config.training:
+        raise SettingError(
+            "This probe was trained on whole answers, and these are long ones. Start a new probe with "
+            "`from_base_model`, or pass another `task`."
+        )
+    InternalInspectorConfig(sentences=True, positions=model.config.positions)
+    model.config.sentences = True
+    _new_probe(model)
+    attach(model, model.language_model, model.tokenizer)
 
-    def _generate(
-        self, arguments: dict[str, Any], every_step: bool, listener: Listener | None = None
-    ) -> Generation:
-        tokenizer = arguments.get("tokenizer") or self.tokenizer
-        generation = generate_and_trace(self._reader, arguments, tokenizer, every_step, listener)
-        self._cautions.decoding(arguments)
-        if tokenizer is not None and generation.prompts[0]:
-            self._cautions.prompt(tokenizer.decode(generation.prompts[0]))
-        return generation
 
-    def _verdict(self, traces: list[Trace], device: torch.device) -> dict[str, Tensor]:
-        judged = self._judge([self._pool(traces)])
-        verdict = {"confidence": torch.tensor(judged.confidence, dtype=torch.float32)}
-        if judged.abstained is not None:
-            verdict["abstained"] = torch.tensor(judged.abstained)
-        return {name: values.to(device) for name, values in verdict.items()}
+def _new_probe(model: InternalInspectorForCausalLM) -> None:
+    # Its own seed: the same rows give the same probe, and the caller's sampling is undisturbed.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model.probe = Probe(model.config).float().eval()
+    model.scorer = Scorer(model.probe, model.config)
 
-    def _confidences(self, traces: list[Trace]) -> list[float]:
-        """For unfinished answers, which should set off no warning."""
-        return list(judge(self.probe, self.config, [self._pool(traces)]).confidence)
 
-    def _pool(self, traces: list[Trace]) -> Features:
-        return Features.concat([trace.pool(self._reader.spec.positions) for trace in traces])
+AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
+AutoModelForCausalLM.register(InternalInspectorConfig, InternalInspectorForCausalLM)
+AutoTokenizer.register(InternalInspectorConfig, ProbeTokenizer)
+patch_pipeline()

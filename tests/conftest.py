@@ -45,6 +45,15 @@ def probe_folder(base_folder, states, tmp_path_factory):
     return folder / "probe"
 
 
+@pytest.fixture(scope="session")
+def sentence_probe_folder(base_folder, own_cache, tmp_path_factory):
+    model, folder = InternalInspectorForCausalLM.from_base_model(base_folder), tmp_path_factory.mktemp("s")
+    states = collect_states(model, tiny.rag_rows(120))
+    tiny.trainer(model, states, folder / "run", learning_rate=0.02, num_train_epochs=4).train()
+    model.save_pretrained(folder / "probe")
+    return folder / "probe"
+
+
 @pytest.fixture
 def trained(probe_folder):
     return InternalInspectorForCausalLM.from_pretrained(probe_folder)

@@ -69,6 +69,7 @@ def test_scoring_an_answer_gives_the_confidence_it_had_live_in_one_pass(trained)
     assert trained.score("Why?", "") == [0]
 
 
+@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 def test_each_form_of_a_question(trained):
     [plain], [as_chat], [as_mapping] = map(trained.answer, ("Why?", chat("Why?"), {"question": "Why?"}))
     assert plain == as_chat == as_mapping
@@ -137,7 +138,7 @@ def test_the_running_confidence_is_that_of_each_prefix(settings):
 def test_the_streamer_gives_text_and_confidence_while_the_model_writes():
     model, streamer = tiny.inspector(text=True), ConfidenceStreamer()
     passes, queued = tiny.count_passes(model), []
-    model.language_model.register_forward_hook(lambda *_: queued.append(streamer._queue.qsize()))
+    model.language_model.register_forward_hook(lambda *_: queued.append(streamer.queue.qsize()))
     forced = tiny.force(model.tokenizer.encode("cédEND"), prompt_length=2)
     output = model.generate(
         torch.tensor([[5, 6]]), streamer=streamer, token_confidence=True, stop_strings="END", **forced
@@ -173,6 +174,7 @@ def test_generate_warns_once_of_unfamiliar_inputs(trained):
     assert ["calibrate" in str(warning.message) for warning in caught] == [True]
 
 
+@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 def test_a_model_without_a_chat_template_answers_one_line(tmp_path):
     model = InternalInspectorForCausalLM.from_base_model(tiny.speaking_model(), tiny.tokenizer(None))
     states = collect_states(model, tiny.questions(40), grader=lambda answer, _: answer[-1] < "h")
@@ -183,6 +185,8 @@ def test_a_model_without_a_chat_template_answers_one_line(tmp_path):
     assert record["confidence"] == pytest.approx(model.answer("Why?")[0].confidence, abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:These inputs are unlike")
+@pytest.mark.filterwarnings("ignore:This input lacks the instruction")
 def test_max_length_overrides_the_saved_limit(trained):
     assert trained.generate(torch.tensor([[5]]), max_length=12, min_length=12).sequences.shape == (1, 12)
 

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from i2_hf import InternalInspectorForCausalLM, probe_path
+from i2_hf.errors import CalibrationWarning
+from i2_hf.ready_made import ready_made_probes
 from tests import tiny
 
 pytestmark = pytest.mark.real_model
-READY_MADE = "smollm2-360m-instruct"
 
 
 @pytest.fixture
@@ -43,18 +44,31 @@ def test_collection_and_generate_agree_with_the_bare_model():
         assert output.confidence.item() == pytest.approx(answer.confidence, abs=1e-4)
 
 
-def test_the_ready_made_probe_is_small_and_holds_no_tokenizer():
-    files = list(Path(probe_path(READY_MADE)).iterdir())
+@pytest.mark.parametrize("name", sorted(ready_made_probes()))
+def test_a_ready_made_probe_is_small_and_has_a_card_but_no_tokenizer(name):
+    files = list(Path(probe_path(name)).iterdir())
+    assert "Licence" in (tiny.PROJECT / "model_cards" / name / "README.md").read_text()
     assert sum(file.stat().st_size for file in files) < 5e6
     assert not [file for file in files if re.search("token|vocab|template", file.name)]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_the_readmes_first_example(capsys):
-    exec(re.search(r"```python\n(.*?)```", (tiny.PROJECT / "README.md").read_text(), re.S)[1], {})
-    known, unknown = capsys.readouterr().out.splitlines()
-    assert "Paris" in known
-    assert float(known.split()[0]) > 0.5 > float(unknown.split()[0])
+def test_the_readmes_examples(capsys):
+    exec("".join(re.findall(r"```python\n(.*?)```", (tiny.PROJECT / "README.md").read_text(), re.S)), {})
+    lines = capsys.readouterr().out.splitlines()
+    assert "Paris" in lines[0]
+    assert [float(line.split()[0]) > 0.5 for line in lines] == [True, False, True, False]
+
+
+def test_the_rag_example(example):
+    assert [line.split()[1] for line in example("rag.py")[:4]] == ["keep", "keep", "doubt", "keep"]
+
+
+@pytest.mark.filterwarnings("ignore:This is the most confident of several answers")
+def test_the_best_of_example(example):
+    lines = example("best_of.py")
+    greedy, best = ([int(re.search(r"(\d+)%", line)[1]) for line in lines[at::3]] for at in (1, 2))
+    assert len(best) == 3 and all(winner >= first - 5 for first, winner in zip(greedy, best, strict=True))
 
 
 def test_the_pipeline_and_log_examples(example):
@@ -64,4 +78,5 @@ def test_the_pipeline_and_log_examples(example):
 
 def test_the_training_and_abstention_examples(example):
     assert float(re.match(r"AUROC (\S+);", example("train.py")[-1])[1]) > 0.6
-    assert example("abstain.py")[-1].startswith("I do not know.")
+    with pytest.warns(CalibrationWarning, match="rows that trained the probe"):
+        assert example("abstain.py")[-1].startswith("I do not know.")

@@ -1,5 +1,6 @@
 """Tiny random models, a tokenizer for them, and questions that they get half right."""
 
+import random
 from functools import cache
 from pathlib import Path
 
@@ -95,6 +96,35 @@ def questions(count=240, start=0):
         {"question": text, "answer": answer if "" < answer < "e" else "other", "topic": n % 3}
         for n, (text, answer) in enumerate(zip(asked, answers, strict=True))
     ]
+
+
+def rag_rows(count, start=0):
+    """In RAGTruth's schema, two answers to a source. A bad sentence has words that the passage lacks."""
+    rows = []
+    for number in range(start, start + count):
+        draw = random.Random(number // 2)
+        passage = [
+            " ".join("".join(draw.choices("fghjk", k=3)) for _ in range(2)).capitalize() + "."
+            for _ in range(3)
+        ]
+        sentences, place = draw.sample(passage, 3), draw.randrange(3)
+        sentences[place] = (
+            sentences[place] if number % 2 else f"{draw.choice('XYZ')}yz {draw.choice('xyz')}zx."
+        )
+        rows.append(
+            {
+                "source_id": number // 2,
+                "source_info": {"question": question(number // 2), "passages": " ".join(passage)},
+                "model": "another-model",
+                "response": " ".join(sentences),
+                "labels": [] if number % 2 else [{"start": 9 * place, "end": 9 * place + 8}],
+            }
+        )
+    return rows
+
+
+def rag_questions(rows):
+    return [{"question": r["source_info"]["question"], "context": r["source_info"]["passages"]} for r in rows]
 
 
 def quiz(count=60):

@@ -1,34 +1,71 @@
 """The `i2-hf` command. Results go to standard output; progress and warnings to standard error."""
 
+import functools
 import io
 import os
 import sys
 import warnings
-from contextlib import nullcontext, redirect_stdout
-from typing import Any
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Annotated, Any
 
 import typer
-from transformers.utils.logging import disable_progress_bar
 
-from i2_hf import processes
-from i2_hf.cli import ask, compare, demo, measure, preview, push, train
+import i2_hf
+from i2_hf.cli import ask, calibrate, compare, demo, fit, measure, preview, push, serve
 from i2_hf.cli.printing import note
 
-app = typer.Typer(
-    help="Tell how likely each answer of a language model is to be right.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"i2-hf {i2_hf.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tell how likely each answer of a language model is to be right."""
+
+
+def _on_all_processes(command: Callable[..., None]) -> Callable[..., None]:
+    """Under a launcher the first process speaks for all, but any may have an error to tell."""
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        from i2_hf.runtime import processes
+
+        try:
+            if processes.is_main():
+                return command(**values)
+            from transformers.utils.logging import disable_progress_bar
+
+            disable_progress_bar()
+            warnings.simplefilter("ignore", UserWarning)
+            with redirect_stdout(io.StringIO()):
+                return command(**values)
+        finally:
+            processes.leave()
+
+    return run
+
+
+# A command imports PyTorch and transformers when it runs, so that `--help` does not wait for them.
 for command in (
-    demo.demo,
+    _on_all_processes(demo.demo),
     preview.preview,
-    train.fit,
+    _on_all_processes(fit.fit),
     ask.ask,
-    measure.score,
-    measure.evaluate,
-    train.calibrate,
-    compare.compare,
+    _on_all_processes(measure.score),
+    _on_all_processes(measure.evaluate),
+    _on_all_processes(calibrate.calibrate),
+    _on_all_processes(compare.compare),
+    serve.serve,
     push.push,
 ):
     app.command()(command)
@@ -37,12 +74,8 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's own encoding may not hold an answer.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Under a launcher the first process speaks for all, but any may have an error to tell.
-    speaks = processes.is_main()
-    if not speaks:
-        disable_progress_bar()
-    with warnings.catch_warnings(), nullcontext() if speaks else redirect_stdout(io.StringIO()):
-        warnings.filterwarnings("default" if speaks else "ignore", category=UserWarning)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("default", category=UserWarning)
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="i2-hf")
@@ -54,8 +87,6 @@ def main(arguments: list[str] | None = None) -> None:
             hint = f"{type(error).__name__}: {error} (set I2_HF_DEBUG=1 for the traceback)"
             note(str(error) if expected else hint, "Error", "red")
             sys.exit(1)
-        finally:
-            processes.leave()
 
 
 def _show_warning(message: Warning | str, *_args: Any, **_kwargs: Any) -> None:

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option
 
-from i2_hf.cli.options import AsJson, MaxNewTokens, ModelOptions, Probe, grouped
+from i2_hf.cli.options import AsJson, BestOf, MaxNewTokens, ModelOptions, OtherModel, Probe, grouped
 from i2_hf.cli.printing import note, plain, print_answer, say
 from i2_hf.data.writing import as_json as json_line
+from i2_hf.errors import SettingError
 
 
 @grouped
@@ -25,14 +25,26 @@ def ask(
     as_json: AsJson = False,
     max_new_tokens: MaxNewTokens = None,
     loading: ModelOptions,
+    model: OtherModel = None,
+    samples: BestOf = 0,
+    response: Annotated[
+        str | None, Option(help="Check this answer, which any model may have written, and write none.")
+    ] = None,
 ) -> None:
-    """Answer questions, each with its confidence."""
-    model = loading.load_probe(probe)
+    """Answer questions, each with its confidence. A probe for sentences shades the doubtful ones."""
+    from i2_hf.inference.outputs import answer_fields
+
+    if response is not None and (len(questions or ()) != 1 or samples):
+        raise SettingError("--response takes the one question that it answers, and no --samples.")
+    inspector = loading.load_probe(probe, model)
     typing = not questions and sys.stdin.isatty()
     for batch in [questions] if questions else ([line] for line in _lines(typing)):
         asked = [{"question": text, "context": context, "choices": choice} for text in batch]
         try:
-            answers = model.answer(asked, max_new_tokens)
+            if response is None:
+                answers = inspector.answer(asked, max_new_tokens, samples)
+            else:
+                answers = inspector.inspect(asked, [response])
         except ValueError as error:
             if not typing:
                 raise
@@ -40,7 +52,7 @@ def ask(
             continue
         for question, answer in zip(batch, answers, strict=True):
             if as_json:
-                print(json_line({"question": question, **asdict(answer)}), flush=True)
+                print(json_line({"question": question, **answer_fields(answer)}), flush=True)
                 continue
             if not typing:
                 say(plain(question, "bold"))

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,11 +20,21 @@ from i2_hf.cli.options import (
 from i2_hf.cli.printing import print_table, say
 from i2_hf.data.corpus import read_corpus
 from i2_hf.data.loading import FOR_TRAINING
-from i2_hf.methods import METHODS, comparison
-from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.errors import SettingError
+from i2_hf.metrics.records import Figure
 from i2_hf.report import wording
-from i2_hf.storage import SavedProbe
-from i2_hf.training.collection import plan_splits
+
+if TYPE_CHECKING:
+    from i2_hf.methods.records import ComparedMethod, ComparedMethods
+
+# Written out, as `i2_hf.methods` imports PyTorch. A test holds it to `METHODS`.
+_METHODS = (
+    "raw-probability logprob mean-logprob entropy temperature self-evaluation ccs saplma-final saplma-middle "
+    "agreement semantic-entropy paper-cnn paper-transformer probe constant answer-logit indirect-logit "
+    "verbalized-number verbalized-word verbalized-number-few-shot verbalized-word-few-shot candidates "
+    "candidates-qa candidates-softmax candidates-margin candidates-temperature candidates-trees "
+    "candidates-paraphrases candidates-retrieval candidates-combo no-states"
+)
 
 
 @grouped
@@ -34,7 +44,7 @@ def compare(
     model: Annotated[str, Option(help="The language model's Hub id or folder.")],
     data: DataOptions,
     methods: Annotated[
-        list[str] | None, Option(help=f"all, or any of: {', '.join(METHODS)}. By default, the quick ones.")
+        list[str] | None, Option(help=f"By default, the quick ones. Any of: all {_METHODS}")
     ] = None,
     probe: Annotated[list[str] | None, Option(help="A saved probe to measure too. Repeat it.")] = None,
     corpus: Annotated[
@@ -51,6 +61,11 @@ def compare(
     loading: ModelOptions,
 ) -> None:
     """Compare confidence methods, and saved probes, on the same answers."""
+    from i2_hf.methods import comparison
+    from i2_hf.modeling import InternalInspectorForCausalLM
+    from i2_hf.storage.folder import SavedProbe
+    from i2_hf.training.collection import plan_splits
+
     asked = [*(methods or ()), *(more_methods or ())] or None
     options = _method_options(comparison.method_names(asked), corpus, translator)
     rows = data.load(FOR_TRAINING).gradable()
@@ -81,7 +96,7 @@ def _method_options(
     def give(flag: str, method: str, **option: Any) -> None:
         users = [name for name in (method, "candidates-combo") if name in names]
         if not users:
-            raise ValueError(f"{flag} is for {method} and candidates-combo. Name one with --methods.")
+            raise SettingError(f"{flag} is for {method} and candidates-combo. Name one with --methods.")
         for name in users:
             options[name] |= option
 
@@ -93,13 +108,20 @@ def _method_options(
     return options
 
 
-def _print(results: dict[str, Any]) -> None:
-    say(wording.overview(results)[0])
+def _print(results: "ComparedMethods") -> None:
+    say(wording.headline(results))
     ranked = sorted(results["methods"].items(), key=lambda item: -(item[1]["auroc"] or 0))
+    rivals = (results["better_logprob"], "no-states")
     print_table(
-        ["Method", "AUROC", f"Gain over {comparison.BASELINE}", "ECE", "Brier", "Tokens", "ms"],
+        ["Method", "AUROC", *(f"Gain over {rival}" for rival in rivals), "ECE", "Brier", "Tokens", "ms"],
         (
-            [name, wording.figure(own["auroc"]), _gain(own), *_figures(own, "ece", "brier"), *_costs(own)]
+            [
+                name,
+                *_figures(own, "auroc"),
+                *_gains(own, rivals),
+                *_figures(own, "ece", "brier"),
+                *_costs(own),
+            ]
             for name, own in ranked
             if not own["changes_answer"]
         ),
@@ -112,7 +134,8 @@ def _print(results: dict[str, Any]) -> None:
                 [
                     name,
                     f"{own['answer_accuracy']:.1%}",
-                    *_figures(own, "auroc", "ece", "candidate_ece"),
+                    *_figures(own, "auroc", "ece"),
+                    wording.figure(own.get("candidate_ece")),
                     *_costs(own),
                 ]
                 for name, own in changing
@@ -124,16 +147,16 @@ def _print(results: dict[str, Any]) -> None:
     say("Brackets are paired 95% intervals. Tokens and ms are the cost of an answer, on top of writing it.")
 
 
-def _gain(own: dict[str, Any]) -> str:
-    gain = own["versus"].get(comparison.BASELINE)
-    return wording.estimate(gain, "auroc", "+") if gain else ""
+def _gains(own: "ComparedMethod", rivals: Collection[str]) -> list[str]:
+    gains = map(own["versus"].get, rivals)
+    return [wording.estimate(gain, "auroc", "+") if gain else "" for gain in gains]
 
 
-def _figures(own: dict[str, Any], *names: str) -> list[str]:
-    return [wording.figure(own[name]) for name in names]
+def _figures(own: "ComparedMethod", *names: Figure) -> list[str]:
+    return [wording.figure(own.get(name)) for name in names]
 
 
-def _costs(own: dict[str, Any]) -> list[str]:
+def _costs(own: "ComparedMethod") -> list[str]:
     return [
         f"{own['cost']['extra_tokens_per_answer']:.0f}",
         f"{1000 * own['cost']['seconds_per_answer']:.0f}",

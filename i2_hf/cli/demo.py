@@ -6,21 +6,28 @@ from typing import Annotated
 
 from typer import Option
 
-from i2_hf.cli.options import MaxNewTokens, ModelOptions, Overwrite, check_output, grouped
-from i2_hf.cli.printing import answer_line, note, plain, print_results, say
+from i2_hf.cli.options import MaxNewTokens, ModelOptions, Overwrite, grouped
+from i2_hf.cli.outputs import check_output
+from i2_hf.cli.printing import answer_line, note, plain, print_answer, print_results, say
 from i2_hf.data.calibrated_math import PROMPT, generate_rows
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.collection import collect_states
-from i2_hf.training.fitting import train_quietly
 
 _QUESTIONS = ("What is 3 + 4?", "What is 6 * 5?", "What is 87 * 69?", "What is 93 mod 17?")
+_MODEL, _GROUNDING = "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-360m-grounding"
+_ASKED = {
+    "question": "Tell me about the Golden Gate Bridge.",
+    "context": "The Golden Gate Bridge opened in May 1937, after four years of work. It links San Francisco "
+    "to Marin County, and its towers are 227 metres tall.",
+}
+_REPLY = (
+    "The bridge opened in 1937. Gustave Eiffel designed it for a world fair. Its towers are 227 metres tall."
+)
 _SHARES = {"train": 0.6, "validation": 0.1, "calibration": 0.1, "test": 0.2}
 
 
 @grouped
 def demo(
     *,
-    model: Annotated[str, Option(help="The language model.")] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    model: Annotated[str, Option(help="The language model.")] = _MODEL,
     limit: Annotated[int, Option(min=1, help="How many questions to generate.")] = 1000,
     out: Annotated[Path | None, Option(help="Keep the probe in this folder.")] = None,
     overwrite: Overwrite = False,
@@ -30,20 +37,24 @@ def demo(
     """Do the whole job on generated arithmetic questions."""
     from transformers import pipeline
 
+    from i2_hf.modeling import InternalInspectorForCausalLM
+    from i2_hf.training.collection import collect_states
+    from i2_hf.training.fitting import train_quietly
+
     if out:
-        check_output(out, overwrite, folder=True)
-    note(f"{model} answers {limit:,} arithmetic questions.", "1/3")
+        check_output(out, overwrite, folder=True, inputs=[model])
+    note(f"{model} answers {limit:,} arithmetic questions.", "Answering")
     inspector = InternalInspectorForCausalLM.from_base_model(
         model, model_kwargs=loading.settings(), prompt=PROMPT
     )
     rows = list(generate_rows(limit, max_digits=2))
     states = collect_states(inspector, rows, shares=_SHARES, max_new_tokens=max_new_tokens)
 
-    note("A probe learns from its states which answers are right.", "2/3")
+    note("A probe learns from its states which answers are right.", "Training")
     train_quietly(inspector, states)
-    print_results(inspector.config.results or {}, None)
+    print_results(inspector.config.results, None)
 
-    note("The saved probe runs in the stock pipeline.", "3/3")
+    note("The saved probe runs in the stock pipeline.", "Using it")
     with tempfile.TemporaryDirectory() as scratch:
         inspector.save_pretrained(out or scratch)
         pipe = pipeline("text-generation", model=str(out or scratch), model_kwargs=loading.settings())
@@ -51,3 +62,8 @@ def demo(
         [record] = pipe([{"role": "user", "content": question}])
         say(plain(question, "bold"))
         say(answer_line(record["generated_text"][-1]["content"].strip(), record["confidence"]))
+
+    if model == _MODEL:  # Whoever names a model does not expect another to be fetched.
+        note("A ready-made probe checks each sentence of an answer against its passage.", "Sentences")
+        say(_ASKED["context"])
+        print_answer(loading.load_probe(_GROUNDING).inspect(_ASKED, _REPLY)[0])

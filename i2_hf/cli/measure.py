@@ -1,27 +1,30 @@
 """`score` and `evaluate`."""
 
 import json
+from collections import deque
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from i2_hf import processes
 from i2_hf.cli.options import (
     AnsweringOptions,
     AsJson,
+    BestOf,
     DataOptions,
     ModelOptions,
+    OtherModel,
     Overwrite,
     Probe,
-    check_output,
+    Samples,
     grouped,
 )
+from i2_hf.cli.outputs import check_output
 from i2_hf.cli.printing import note, print_results
-from i2_hf.data.loading import FOR_TESTING
+from i2_hf.data.loading import FOR_TESTING, iter_data
 from i2_hf.data.writing import check_format, write_rows
-from i2_hf.training.evaluation import evaluate_probe, group_values, score_rows
-from i2_hf.training.records import scored_rows
+from i2_hf.runtime import processes
 
 
 @grouped
@@ -33,17 +36,32 @@ def score(
     overwrite: Overwrite = False,
     answering: AnsweringOptions,
     loading: ModelOptions,
+    model: OtherModel = None,
+    samples: BestOf = 0,
 ) -> None:
     """Write each input row with its answer and confidence. Logged answers are scored as they are."""
-    check_format(out)
-    rows = data.load(FOR_TESTING)
-    check_output(out, overwrite, folder=False)
-    settings = answering.settings()
+    from i2_hf.training.collector import Collector
+    from i2_hf.training.evaluation import labeler_for
+    from i2_hf.training.export import scored_rows
 
-    records, columns = scored_rows(rows, score_rows(loading.load_probe(probe), rows, **settings))
+    check_format(out)
+    chunks = iter_data(data.data, FOR_TESTING, **data.reading())
+    first = next(chunks)
+    check_output(out, overwrite, folder=False, inputs=[*data.data, probe, model])
+    labeler = answering.labeler
+
+    inspector = loading.load_probe(probe, model)
+    labeler = labeler_for(inspector, first, labeler)
+    collector = Collector(inspector, labeler, answering.cache_dir, answering.max_new_tokens)
+    records, columns = scored_rows(collector, first, samples)
+    later = (record for chunk in chunks for record in scored_rows(collector, chunk, samples)[0])
+    counter = count()
+    counted = (record for record, _ in zip(chain(records, later), counter, strict=False))
     if processes.is_main():
-        write_rows(out, records, columns)
-        note(f"Wrote {len(records):,} rows to {out}.")
+        write_rows(out, counted, columns)
+        note(f"Wrote {next(counter):,} rows to {out}.")
+    else:
+        deque(counted, maxlen=0)  # It has its share of each chunk to compute.
 
 
 @grouped
@@ -57,19 +75,33 @@ def evaluate(
     overwrite: Overwrite = False,
     answering: AnsweringOptions,
     loading: ModelOptions,
+    model: OtherModel = None,
+    temperature: Annotated[
+        float | None, Option(min=0, help="Measure answers sampled at this temperature.")
+    ] = None,
+    samples: Samples = None,
 ) -> None:
-    """Measure a probe on labelled data, beside the language model's own probability."""
-    rows = data.load(FOR_TESTING).gradable()
+    """Measure a probe on labelled data, beside the scores that need no states."""
+    from i2_hf.training.evaluation import evaluate_probe, group_values
+
+    rows = answering.usable(data.load(FOR_TESTING))
     group_values([example.row for example in rows.examples], by)
     if report:
-        check_output(report, overwrite, folder=False)
-    settings = answering.settings()
+        check_output(report, overwrite, folder=False, inputs=[*data.data, probe, model])
 
-    model = loading.load_probe(probe)
-    results = evaluate_probe(model, rows, by=by, report=report, **settings)
+    inspector = loading.load_probe(probe, model)
+    results = evaluate_probe(
+        inspector,
+        rows,
+        by=by,
+        report=report,
+        temperature=temperature,
+        samples=samples,
+        **answering.settings(),
+    )
     if as_json:
         print(json.dumps(results))
     else:
-        print_results(results, model.config.abstention)
+        print_results(results, inspector.config.abstention)
     if report and processes.is_main():
         note(f"Wrote the report to {report}.")

@@ -4,22 +4,25 @@ import functools
 import inspect
 import json
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import torch
 from typer import Option
 
-from i2_hf import processes
 from i2_hf.data.columns import ROLES
-from i2_hf.data.graders import Grader
 from i2_hf.data.loading import FOR_TRAINING, Data, load_data
-from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.errors import MissingExtraError, SettingError
+from i2_hf.labeling.base import Labeler
+from i2_hf.labeling.sources import find_labeler, usable_rows
 from i2_hf.ready_made import ready_made_probes
+
+if TYPE_CHECKING:
+    from i2_hf.modeling import InternalInspectorForCausalLM
+
+Kwargs = dict[str, Any]
 
 
 def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -31,6 +34,15 @@ def _column(holding: str) -> Any:
 
 
 Probe = Annotated[str, Option(help="A probe's folder or Hub id, or a ready-made probe's name.")]
+OtherModel = Annotated[
+    str | None, Option("--model", help="Put the probe on these weights, such as a fine-tune of its model.")
+]
+Temperature = Annotated[float | None, Option(min=0, help="Also sample answers, at this temperature.")]
+Samples = Annotated[int | None, Option(min=0, help="How many to sample for each question; 4 by default.")]
+BestOf = Annotated[
+    int, Option(min=0, help="Give the most confident of the greedy answer and N samples.", metavar="N")
+]
+Out = Annotated[Path, Option(help="The folder to save the probe in.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 MaxNewTokens = Annotated[int | None, Option(min=1, help="The length limit of an answer.")]
@@ -48,9 +60,9 @@ class DataOptions:
         _option("Data", "A file, a folder of splits, a Hub id, or calibrated-math. Repeat it to mix."),
     ]
     limit: Annotated[int | None, _option("Data", "Read this many rows of each source.", min=1)] = None
-    task: Annotated[str | None, _option("Data", "short-answer, multiple-choice, yes-no or extractive.")] = (
-        None
-    )
+    task: Annotated[
+        str | None, _option("Data", "short-answer, long-answer, multiple-choice, yes-no or extractive.")
+    ] = None
     split: Annotated[str | None, _option("Data", "The split of a folder or Hub dataset.")] = None
     dataset_config: Annotated[
         str | None, _option("Data", "A Hub dataset's config. Or write ID:CONFIG.", "--dataset-config")
@@ -65,16 +77,12 @@ class DataOptions:
     conversation_column: Annotated[str | None, _column("A conversation's id.")] = None
 
     def load(self, splits: Sequence[str]) -> Data:
-        named = {role: name for role in ROLES if (name := getattr(self, f"{role}_column"))}
-        return load_data(
-            self.data,
-            splits,
-            limit=self.limit,
-            task=self.task,
-            columns=named,
-            split=self.split,
-            dataset_config=self.dataset_config,
-        )
+        return load_data(self.data, splits, **self.reading())
+
+    def reading(self) -> Kwargs:
+        named = {role: name for role in ROLES if (name := getattr(self, f"{role}_column", None))}
+        options = {name: getattr(self, name) for name in ("limit", "task", "split", "dataset_config")}
+        return options | {"columns": named}
 
 
 @dataclass
@@ -92,7 +100,7 @@ class PromptOptions:
         _option("Prompt", "Multiple choice. Models under 3B parameters default to likelihood."),
     ] = None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Kwargs:
         settings = {name: value for name, value in vars(self).items() if value is not None}
         if self.template:
             settings["template"] = self.template.replace("\\n", "\n")
@@ -106,7 +114,7 @@ class PromptOptions:
             try:
                 settings["chat_template_kwargs"] = dict(json.loads(self.chat_template_kwargs))
             except (ValueError, TypeError) as error:
-                raise ValueError(f"--chat-template-kwargs takes a JSON object: {error}") from error
+                raise SettingError(f"--chat-template-kwargs takes a JSON object: {error}") from error
         return settings
 
 
@@ -116,7 +124,8 @@ class AnsweringOptions:
         str | None,
         _option(
             "Answering",
-            "auto, exact, contains, f1, numeric, choice, yes-no, entailment:MODEL or module:function.",
+            "auto, exact, contains, f1, numeric, choice, yes-no or module:function. "
+            "These need no references: agreement, judge:URL, entailment:MODEL.",
         ),
     ] = None
     max_new_tokens: Annotated[int | None, _option("Answering", "The length limit of an answer.", min=1)] = (
@@ -124,11 +133,18 @@ class AnsweringOptions:
     )
     cache_dir: Annotated[Path | None, _option("Answering", "Where answers and states are kept.")] = None
 
-    def settings(self) -> dict[str, Any]:
-        """The grader is built here, so that a wrong name fails before the model loads."""
+    @functools.cached_property
+    def labeler(self) -> Labeler | None:
         if self.grader and ":" in self.grader:
             sys.path.append(str(Path.cwd()))  # A grader in the user's own folder.
-        return vars(self) | {"grader": Grader(self.grader) if self.grader else None}
+        return find_labeler(self.grader) if self.grader else None
+
+    def usable(self, data: Data) -> Data:
+        """The rows that can get a label. A wrong grader fails here too, before the model loads."""
+        return usable_rows(self.labeler or find_labeler("auto"), data)
+
+    def settings(self) -> Kwargs:
+        return {"grader": self.labeler, "max_new_tokens": self.max_new_tokens, "cache_dir": self.cache_dir}
 
 
 @dataclass
@@ -143,42 +159,38 @@ class ModelOptions:
     load_in_4bit: Annotated[
         bool, _option("Language model", "Quantise with bitsandbytes.", "--load-in-4bit")
     ] = False
+    trust_remote_code: Annotated[
+        bool, _option("Language model", "Run the code in the model's repository.", "--trust-remote-code")
+    ] = False
 
-    def settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {"dtype": self.dtype}
+    def settings(self) -> Kwargs:
+        import torch
+
+        from i2_hf.runtime import processes
+
+        settings: Kwargs = {"dtype": self.dtype}
         if self.device_map or torch.accelerator.is_available():
             settings["device_map"] = self.device_map or (
                 "auto" if processes.count() == 1 else processes.device()
             )
+        if self.trust_remote_code:
+            settings["trust_remote_code"] = True
         if self.load_in_4bit:
             if find_spec("bitsandbytes") is None:
-                raise ImportError("--load-in-4bit needs bitsandbytes: pip install bitsandbytes")
+                raise MissingExtraError("--load-in-4bit needs bitsandbytes: pip install bitsandbytes")
             from transformers import BitsAndBytesConfig
 
             settings["quantization_config"] = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
         return settings
 
-    def load_probe(self, probe: str) -> InternalInspectorForCausalLM:
-        return InternalInspectorForCausalLM.from_pretrained(locate_probe(probe), **self.settings())
+    def load_probe(self, probe: str, model: str | None = None) -> "InternalInspectorForCausalLM":
+        from i2_hf.modeling import InternalInspectorForCausalLM
+
+        return InternalInspectorForCausalLM.from_pretrained(locate_probe(probe), model, **self.settings())
 
 
 def locate_probe(name: str) -> str:
     return name if Path(name).exists() else str(ready_made_probes().get(name, name))
-
-
-def check_output(path: Path, overwrite: bool, *, folder: bool) -> None:
-    """Fail before the work starts, not after it. Only the first process writes."""
-    if not processes.is_main():
-        return
-    if path.exists() and path.is_dir() != folder:
-        raise FileExistsError(f"{path} exists, and is not a {'folder' if folder else 'file'}.")
-    if not overwrite and (path.is_file() or (path.is_dir() and any(path.glob("[!.]*")))):
-        raise FileExistsError(f"{path} exists already. Choose another name, or pass --overwrite.")
-    nearest = next(parent for parent in (path, *path.resolve().parents) if parent.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest.parent if nearest == path and not folder else nearest).close()
-    except OSError as error:
-        raise OSError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

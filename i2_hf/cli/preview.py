@@ -1,16 +1,15 @@
 """`preview`."""
 
 from collections import Counter
-from typing import Any
 
 from rich.text import Text
 
 from i2_hf.cli.options import AsJson, DataOptions, PromptOptions, grouped
-from i2_hf.cli.printing import plain, say
-from i2_hf.data.example import MULTIPLE_CHOICE, Example
+from i2_hf.cli.printing import note, plain, say
+from i2_hf.data.example import MULTIPLE_CHOICE, Example, Row
 from i2_hf.data.loading import FOR_TRAINING
-from i2_hf.data.prompts import default_prompt
 from i2_hf.data.writing import as_json as json_line
+from i2_hf.prompting.prompts import default_prompt
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 500
 
@@ -25,13 +24,22 @@ def preview(*, data: DataOptions, as_json: AsJson = False, prompt: PromptOptions
     if as_json:
         for example in examples:
             print(json_line(_understood(example) | {"prompt": prompts[example.task].messages(example)}))
+        for columns in loaded.columns:
+            if columns.unused:
+                note(f"{columns.source}: columns not used: {', '.join(map(repr, columns.unused))}")
         return
 
     for columns in loaded.columns:
-        roles = ", ".join(f"{role} from {name!r}" for role, name in columns.roles.items())
-        say(f"{columns.source}: {roles}")
+        roles = [f"{role} from {name!r}" for role, name in columns.roles.items()]
+        for role, names in (("question", columns.question_parts.values()), ("choices", columns.options)):
+            roles += [f"{role} from {', '.join(map(repr, names))}"] if names else []
+        layout = f" ({columns.layout.name})" if columns.layout.name else ""
+        say(f"{columns.source}{layout}: {', '.join(roles)}")
+        if columns.unused:
+            say(f"Columns not used: {', '.join(map(repr, columns.unused))}")
     counts = ", ".join(f"{count:,} {task}" for task, count in tasks.items())
-    say(f"{len(examples):,} rows: {counts}. {sum(e.gradable for e in examples):,} can be graded.")
+    rows = "row" if len(examples) == 1 else "rows"
+    say(f"{len(examples):,} {rows}: {counts}. {sum(e.gradable for e in examples):,} can be graded.")
     if MULTIPLE_CHOICE in tasks and not prompt.choose_by:
         say("A model under 3B parameters gets no list of letters: its likeliest option is taken.")
     for example in examples[:_SHOWN_ROWS]:
@@ -39,13 +47,16 @@ def preview(*, data: DataOptions, as_json: AsJson = False, prompt: PromptOptions
         for message in prompts[example.task].messages(example):
             _field(message["role"], message["content"])
         for name, value in _understood(example).items():
-            if name in ("response", "mark", "references") and value not in (None, ()):
+            if name in ("response", "mark", "references", "writer") and value not in (None, ()):
                 _field(name, value if isinstance(value, str) else json_line(value))
+        for start, end in example.bad_spans or ():
+            _field("bad span", (example.response or "")[start:end])
 
 
-def _understood(example: Example) -> dict[str, Any]:
+def _understood(example: Example) -> Row:
     names = ("question", "references", "task", "context", "choices", "response", "mark")
-    return {name: getattr(example, name) for name in names}
+    optional = [name for name in ("bad_spans", "writer") if getattr(example, name) is not None]
+    return {name: getattr(example, name) for name in (*names, *optional)}
 
 
 def _field(name: str, text: str) -> None:

@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from i2_hf.outputs import Answer
+from i2_hf.metrics.records import Results
 from i2_hf.report import wording
 
+if TYPE_CHECKING:
+    from i2_hf.inference.outputs import Answer, Sentence
+    from i2_hf.probe.records import Abstention
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_BAR_CELLS = 10
+_BAR_CELLS, _SURE = 10, 0.7
+_MARGIN = _BAR_CELLS + len(" 100%  ")
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -40,39 +45,61 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console().print(table)
 
 
-def print_results(results: dict[str, Any], abstention: dict[str, Any] | None) -> None:
-    first, *rest = wording.overview(results)
-    say(first)
-    print_table(["", wording.PROBE, wording.BASELINE], wording.comparison(results))
-    for line in [*rest, *([wording.guarantee(abstention)] if abstention else [])]:
-        say(line)
+def print_results(results: Results | None, abstention: "Abstention | None") -> None:
+    if not results:
+        return
+    sections = wording.sections(results, abstention)
     if by := results.get("by"):
-        print_table(
-            [by["column"], "Answers", "Right", "AUROC", "LM AUROC", "ECE", "LM ECE"],
-            (
-                [value, f"{group['n']:,}", f"{group['answer_accuracy']:.0%}"]
-                + [
-                    wording.figure(side[name])
-                    for name in ("auroc", "ece")
-                    for side in (group, group["baseline"])
-                ]
-                for value, group in by["groups"].items()
-            ),
-        )
+        sections.append(wording.breakdown(by["column"], by["groups"], results))
+    for number, (lead, header, rows, notes) in enumerate(sections):
+        say("\n" * bool(number and sections[number - 1].notes) + lead)
+        # An interval goes under its figure where the table would not fit the terminal otherwise.
+        width = sum(max(map(len, column)) + 3 for column in zip(header, *rows, strict=True))
+        gap = " [" if width <= Console().width else "\n["
+        print_table(header, ([name, *(cell.replace(" [", gap) for cell in cells)] for name, *cells in rows))
+        for line in notes:
+            say(line)
 
 
-def answer_line(text: str, confidence: float, remarks: Sequence[str] = ()) -> Text:
-    colour = "green" if confidence >= 0.7 else "yellow" if confidence >= 0.4 else "red"
+def answer_line(text: str | Text, confidence: float, remarks: Sequence[str] = ()) -> Text:
+    colour = "green" if confidence >= _SURE else "yellow" if confidence >= 0.4 else "red"
     filled = round(confidence * _BAR_CELLS)
     return Text.assemble(
         ("█" * filled, colour),
         ("░" * (_BAR_CELLS - filled), "dim"),
         (f" {confidence:4.0%}  ", f"bold {colour}"),
-        plain(text) if text else Text("(no answer)", "dim"),
+        (plain(text) if isinstance(text, str) else text) or Text("(no answer)", "dim"),
         (f"  ({', '.join(remarks)})" if remarks else "", "dim"),
     )
 
 
-def print_answer(answer: Answer) -> None:
-    remarks = ["abstained: too unsure"] * answer.abstained + ["cut off"] * answer.truncated
-    say(answer_line(answer.text, answer.confidence, remarks))
+def print_answer(answer: "Answer") -> None:
+    """A line for the answer. From a probe for sentences, first a shaded line for each of those."""
+    remarks = ["cut off"] * answer.truncated
+    if not answer.sentences:
+        say(
+            answer_line(
+                answer.text, answer.confidence, ["abstained: too unsure"] * answer.abstained + remarks
+            )
+        )
+        return
+    for sentence in answer.sentences:
+        text = plain(sentence.text, _shade(sentence))
+        _say_hanging(answer_line(text, sentence.confidence, ["flagged"] * sentence.flagged))
+    flagged = f"{sum(sentence.flagged for sentence in answer.sentences)} of {len(answer.sentences)} flagged"
+    _say_hanging(answer_line(Text("The whole answer", "bold"), answer.confidence, [flagged, *remarks]))
+
+
+def _shade(sentence: "Sentence") -> str:
+    if sentence.flagged:
+        return "black on light_pink1"
+    return "black on wheat1" if sentence.confidence < _SURE else ""
+
+
+def _say_hanging(line: Text) -> None:
+    """In a terminal, a long sentence wraps beside its bar and not under it."""
+    if not Console().is_terminal:
+        return say(line)
+    grid = Table.grid(Column(min_width=_MARGIN, no_wrap=True), Column(overflow="fold"))
+    grid.add_row(line[:_MARGIN], line[_MARGIN:])
+    return Console().print(grid)

@@ -6,8 +6,6 @@ from typer import Argument, Option
 
 from i2_hf.cli.options import Probe, locate_probe
 from i2_hf.cli.printing import say
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.storage import SavedProbe
 
 
 def push(
@@ -17,5 +15,8 @@ def push(
     revision: Annotated[str | None, Option(help="The branch to upload to.")] = None,
 ) -> None:
     """Upload a probe with its card. No language model, states or questions go with it."""
-    model = InternalInspectorForCausalLM._without_language_model(SavedProbe(locate_probe(probe)))
+    from i2_hf.modeling import InternalInspectorForCausalLM
+    from i2_hf.storage.folder import SavedProbe
+
+    model = SavedProbe(locate_probe(probe)).load(InternalInspectorForCausalLM)
     say(model.push_to_hub(repo_id, private=private or None, revision=revision).commit_url)

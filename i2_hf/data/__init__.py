@@ -1,1 +1,1 @@
-"""Files and Hub datasets -> questions; prompts; graders; CalibratedMath."""
+"""Files and Hub datasets -> examples. Nothing slow is imported until a source needs it."""

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from i2_hf.data.example import Row
+from i2_hf.errors import SettingError
+
 # A small model needs to be shown that a number alone is wanted.
 PROMPT = {
     "system": "Answer with a number.",
@@ -140,12 +143,12 @@ GROUPS: dict[str, dict[str, Task]] = {
 
 def generate_rows(
     count: int, seed: int | str = 0, max_digits: int = 5, only: str | None = None
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
     """`count` different questions, with operands of up to `max_digits` digits."""
     if max_digits < 1:
-        raise ValueError(f"max_digits must be at least 1, got {max_digits}.")
+        raise SettingError(f"max_digits must be at least 1, got {max_digits}.")
     if only not in (None, *GROUPS):
-        raise ValueError(f"Unknown group {only!r}. The groups are: {', '.join(GROUPS)}.")
+        raise SettingError(f"Unknown group {only!r}. The groups are: {', '.join(GROUPS)}.")
     rng, asked = random.Random(seed), set()
     tasks = [(group, *task) for group, own in GROUPS.items() if only in (None, group) for task in own.items()]
     for attempt in range(20 * count):
@@ -168,7 +171,7 @@ def generate_rows(
         if len(asked) == count:
             return
     if count:
-        raise ValueError(f"There are not {count:,} different questions of {max_digits} digit(s).")
+        raise SettingError(f"There are not {count:,} different questions of {max_digits} digit(s).")
 
 
 def calibrated_math(count: int = 2_000, seed: int = 0, max_digits: int = 5, group: str | None = None) -> Any:

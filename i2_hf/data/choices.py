@@ -1,6 +1,7 @@
 """Multiple-choice options, and the many ways a file points at the right one."""
 
 import hashlib
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,17 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from i2_hf.data import values
+from i2_hf.errors import DataError, DataWarning
+
+# "B) 21", "(b) 21", "2. x". A digit needs the space, or 1.5 would be option 1.
+_OWN_LABEL = re.compile(r"[(\[]?([A-Za-z]|\d+(?=[.):]\s|\))) ?[.):\]]\s*(\S.*)", re.S)
 
 
 @dataclass(frozen=True)
 class Options:
     texts: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # the file's own, where it has any
+    written: tuple[str, ...] = ()  # the texts with those labels in front, if the file has them so
 
 
 def parse_options(value: Any) -> Options:
@@ -30,11 +36,17 @@ def parse_options(value: Any) -> Options:
         written = values.text(value).strip()
         separator = next((s for s in "\n|;" if s in written), None)
         if written and separator is None:
-            raise ValueError(f"expected the choices as a list, or split by | or ;, found {written!r}")
+            raise DataError(f"expected the choices as a list, or split by | or ;, found {written!r}")
         value = written.split(separator)
+    if not isinstance(labels, list | tuple):
+        raise DataError(f"expected the choices' labels as a list, found {labels!r}")
     texts = tuple(values.text(option).strip() for option in value)
     if len(texts) > len(LETTERS):
-        raise ValueError(f"a question may have at most {len(LETTERS)} choices")
+        raise DataError(f"a question may have at most {len(LETTERS)} choices")
+    own = [match for option in texts if (match := _OWN_LABEL.fullmatch(option))]
+    in_order = (LETTERS[: len(texts)], "".join(map(str, range(1, len(texts) + 1))))
+    if len(own) == len(texts) > 1 and "".join(match[1] for match in own).upper() in in_order:
+        return Options(tuple(match[2] for match in own), tuple(match[1] for match in own), texts)
     return Options(texts, tuple(values.text(label) for label in labels))
 
 
@@ -57,8 +69,8 @@ def _counting_from(first: int) -> Callable[[str, Options], int | None]:
 
 # How a key may point at an option, in order of preference.
 _READINGS: dict[str, Callable[[str, Options], int | None]] = {
-    "label": lambda key, o: _among(key, o.labels),
-    "text": lambda key, o: _among(key, o.texts),
+    "label": lambda key, o: _among(key, o.labels[: len(o.texts)]),
+    "text": lambda key, o: _among(key, o.texts) if key not in o.written else o.written.index(key),
     "letter": lambda key, o: _among(key.strip("()."), list(LETTERS[: len(o.texts)])),
     "from 0": _counting_from(0),
     "from 1": _counting_from(1),
@@ -81,6 +93,7 @@ def key_reader(
         warnings.warn(
             f"{source}: the answers could count the choices from 0 or from 1. Counting from 0; "
             "give letters or the option's text to be sure.",
+            DataWarning,
             stacklevel=2,
         )
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from i2_hf.data.columns import ROLES, squash
-from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.data.readers import READERS, file_format
 from i2_hf.data.readers.streams import lines, open_text
-from i2_hf.data.sources import read_source, source_name
+from i2_hf.data.sources import FOR_TRAINING, read_source, source_name
+from i2_hf.errors import DataError
 
 _COLUMNS = ("text", "content", "body", "article", *" ".join(ROLES["context"]).split(), "support")
 _PLAIN = (".txt", ".md")
@@ -27,7 +27,7 @@ def read_corpus(corpus: Any) -> list[str]:
     )
     documents = list(dict.fromkeys(filter(None, (re.sub(r"\r\n?", "\n", text).strip() for text in found))))
     if not documents:
-        raise ValueError("The corpus holds no documents.")
+        raise DataError("The corpus holds no documents.")
     return documents
 
 
@@ -51,10 +51,11 @@ def _documents(source: Any) -> Iterator[str]:
         if plain and not any(file_format(file) in READERS for file in files if file not in plain):
             yield from map(_read_plain, plain)
             return
-    for record in read_source(source, lambda name: squash(name) in _COLUMNS, FOR_TRAINING):
+    records, *_ = read_source(source, lambda name: squash(name) in _COLUMNS, FOR_TRAINING).values()
+    for record in records:
         values = {squash(name): value for name, value in record.values.items()}
         if (column := next((name for name in _COLUMNS if name in values), None)) is None:
-            raise ValueError(
+            raise DataError(
                 f"{record.origin}: found no documents in {source_name(source)}, whose columns are "
                 f"{list(record.values)}. Name theirs 'text'."
             )

@@ -5,14 +5,17 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE = TASKS = (
+SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE, LONG_ANSWER = TASKS = (
     "short-answer",
     "multiple-choice",
     "yes-no",
     "extractive",
+    "long-answer",
 )
 
-Message = dict[str, Any]
+Row = dict[str, Any]  # as the user's file has it
+Message = dict[str, Any]  # a chat turn: `role`, `content`, and whatever else its template reads
+Span = tuple[int, int]  # character offsets, the end excluded
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,13 @@ class Example:
     conversation: str | None = None  # the user's own id for it
     task_is_guessed: bool = False  # nothing in the data settles it, so a probe's own task wins
     origin: str = ""  # the file and line, for messages
-    row: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    row: Row = field(default_factory=dict, repr=False, compare=False)
+    bad_spans: tuple[Span, ...] | None = None  # of `response`; None is unlabelled, () is all good
+    writer: str | None = None  # the model that wrote `response`
+
+    def __post_init__(self) -> None:
+        if self.bad_spans is not None:
+            object.__setattr__(self, "mark", not self.bad_spans)
 
     @property
     def gradable(self) -> bool:

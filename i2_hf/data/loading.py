@@ -1,29 +1,37 @@
 """The one way in: any data, for any command, -> examples."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
-from i2_hf.data.columns import Columns, is_known, squash
-from i2_hf.data.example import EXTRACTIVE, SHORT_ANSWER, TASKS, YES_NO, Example
-from i2_hf.data.readers.streams import MAX_NESTING, MAX_ROW_CHARACTERS, row_too_long, too_deep
+from i2_hf.data.columns import Columns, is_known, role_of, squash
+from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, TASKS, YES_NO, Example, Row
+from i2_hf.data.readers.limits import check_row
 from i2_hf.data.readers.table import Record
-from i2_hf.data.schema import Schema, Skip, column_names
+from i2_hf.data.schema import Schema
+from i2_hf.data.sources import FOR_CALIBRATION as FOR_CALIBRATION
+from i2_hf.data.sources import FOR_TESTING as FOR_TESTING
+from i2_hf.data.sources import FOR_TRAINING as FOR_TRAINING
 from i2_hf.data.sources import as_sources, read_source, source_name
+from i2_hf.data.values import blank
+from i2_hf.errors import DataError, DataWarning, SettingError
 
-# Which split to read of a source that has several.
-FOR_TRAINING = ("train", "validation", "test")
-FOR_CALIBRATION = ("validation", "train", "test")
-FOR_TESTING = ("test", "validation", "train")
+_ASKING_ROLES = ("question", "messages", "context", "choices", "system")
+_NAMED_SKIPS = 3
+_WITHOUT_LABELS = (
+    " Without labels, `fit` can make its own with --grader agreement, --grader judge:URL or, from "
+    "passages, --grader entailment:MODEL. With no --data it needs none of yours."
+)
 
 
 @dataclass(frozen=True)
 class Skipped:
     origin: str
     reason: str
-    row: dict[str, Any]
+    row: Row
 
 
 @dataclass
@@ -33,6 +41,8 @@ class Data:
     rows: list[Example | Skipped] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     columns: list[Columns] = field(default_factory=list)
+    # Set where a split has no labels and its source has others: reads the data again, from those.
+    labelled: Callable[[], "Data"] | None = field(default=None, repr=False, compare=False)
 
     @property
     def examples(self) -> list[Example]:
@@ -40,23 +50,106 @@ class Data:
 
     def select(self, indices: Iterable[int]) -> "Data":
         examples = self.examples
-        return replace(self, rows=[examples[index] for index in indices])
+        return replace(self, rows=[examples[index] for index in indices], labelled=None)
 
     def for_tasks(self, trained: Sequence[str]) -> "Data":
         """Give the rows whose task is a guess the task that a probe was trained on."""
         rows = [_with_trained_task(r, trained) if isinstance(r, Example) else r for r in self.rows]
-        return replace(self, rows=rows)
+        return replace(self, rows=rows, labelled=None)
 
     def gradable(self) -> "Data":
-        """Only the rows that have a reference or a mark."""
-        if not any(example.gradable for example in self.examples):
+        """Only the rows that have a reference or a mark. A split without any gives way to the next."""
+        if self.labelled:
+            return self.labelled().gradable()
+        if not _has_labels(self.rows):
             columns = self.columns[0]
             if "response" in columns.roles or "messages" in columns.roles:
                 problem = "no row has a mark, or a reference answer (see also --answer-column)"
-                raise columns.error(problem, "mark")
-            raise columns.error("no row has a reference answer", "answer")
-        _report([(e.origin, "it has no reference or mark") for e in self.examples if not e.gradable])
+                raise columns.error(problem, "mark", _WITHOUT_LABELS)
+            raise columns.error("no row has a reference answer", "answer", _WITHOUT_LABELS)
+        lacking = [
+            Skipped(e.origin, "it has no reference or mark", e.row) for e in self.examples if not e.gradable
+        ]
+        _report(lacking, len(lacking))
         return replace(self, rows=[e for e in self.examples if e.gradable])
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The options of `load_data`."""
+
+    splits: Sequence[str]
+    limit: int | None = None
+    task: str | None = None
+    columns: Mapping[str, str] | None = None
+    split: str | None = None
+    dataset_config: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.task is not None and self.task not in TASKS:
+            raise SettingError(f"Unknown task {self.task!r}. The tasks are: {', '.join(TASKS)}.")
+        if self.limit is not None and self.limit < 1:
+            raise SettingError(f"The limit must be at least 1, got {self.limit}.")
+
+    def load(self, data: Any, labelled: bool = False) -> Data:
+        loaded = Data()
+        for source in as_sources(data):
+            splits = self.open(source)
+            first, *others = splits
+            [part] = self.chunks(splits[first], source, None)
+            if others and not _has_labels(part.rows):
+                if labelled:
+                    part = self._first_labelled(source, first, {o: splits[o] for o in others}) or part
+                else:
+                    loaded.labelled = partial(self.load, data, labelled=True)
+            loaded.rows += part.rows
+            loaded.names += [name for name in part.names if name not in loaded.names]
+            loaded.columns += part.columns
+        skipped = [row for row in loaded.rows if isinstance(row, Skipped)]
+        _report(skipped, len(skipped))
+        return loaded
+
+    def open(self, source: Any) -> dict[str, Iterator[Record]]:
+        named = {squash(name) for name in (self.columns or {}).values()}
+        wanted = [self.split] if self.split else self.splits
+        return read_source(
+            source,
+            lambda name: is_known(name) or squash(name) in named,
+            wanted,
+            self.dataset_config,
+            self.limit,
+        )
+
+    def chunks(self, records: Iterator[Record], source: Any, size: int | None) -> Iterator[Data]:
+        """The first chunk settles the task. One that brings a new column has the roles found again."""
+        records, name = islice(records, self.limit), source_name(source)
+        schema, sample, seen = None, list[Record](), set[str]()
+        while chunk := list(islice(map(check_row, records), size)):
+            filled = {name for record in chunk for name, cell in record.values.items() if not blank(cell)}
+            is_first = schema is None
+            if schema is None or not filled <= seen:
+                sample, seen = [*sample[:size], *chunk], seen | filled
+                schema = Schema(sample, self.columns or {}, name, self.task)
+                schema.columns.warn_of_look_alikes()
+            rows = list(chain.from_iterable(_read(schema, record) for record in chunk))
+            if (
+                is_first
+                and isinstance(first := rows[0], Skipped)
+                and all(isinstance(r, Skipped) for r in rows)
+            ):
+                raise DataError(f"No row of {name} can be used. {first.origin}: {first.reason}.")
+            yield Data(rows, [name], [schema.columns])
+        if schema is None:
+            raise DataError(f"{name} holds no rows.")
+
+    def _first_labelled(self, source: Any, bare: str, splits: Mapping[str, Iterator[Record]]) -> Data | None:
+        for split, records in splits.items():
+            [part] = self.chunks(records, source, None)
+            if _has_labels(part.rows):
+                message = f"{source_name(source)}: its {bare} split has no answers, so {split} is read."
+                warnings.warn(message, DataWarning, stacklevel=2)
+                return part
+        return None
 
 
 def load_data(
@@ -72,102 +165,82 @@ def load_data(
     """Read one source or a list of them. `limit` holds for each source."""
     if isinstance(data, Data):
         return data
-    if task is not None and task not in TASKS:
-        raise ValueError(f"Unknown task {task!r}. The tasks are: {', '.join(TASKS)}.")
-    if limit is not None and limit < 1:
-        raise ValueError(f"The limit must be at least 1, got {limit}.")
-    named = dict(columns or {})
+    return _Reading(splits, limit, task, columns, split, dataset_config).load(data)
 
-    def is_column(name: str) -> bool:
-        return is_known(name) or squash(name) in map(squash, named.values())
 
-    loaded = Data()
+def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **options: Any) -> Iterator[Data]:
+    """As `load_data`, with its `options`, but `chunk_rows` rows at a time. A later one may be all skips."""
+    reading, skipped, count = _Reading(splits, **options), list[Skipped](), 0
     for source in as_sources(data):
-        stream = read_source(source, is_column, [split] if split else splits, dataset_config, limit)
-        records = [_within_limits(record) for record in islice(stream, limit)]
-        name = source_name(source)
-        if not records:
-            raise ValueError(f"{name} holds no rows.")
-        schema = Schema(records, Columns(column_names(records), named, name), task)
-        rows = list(_read(schema, records))
-        if isinstance(first := rows[0], Skipped) and all(isinstance(r, Skipped) for r in rows):
-            raise ValueError(f"No row of {name} can be used. {first.origin}: {first.reason}.")
-        loaded.rows += rows
-        loaded.names.append(name)
-        loaded.columns.append(schema.columns)
-    _report([(row.origin, row.reason) for row in loaded.rows if isinstance(row, Skipped)])
-    return loaded
-
-
-def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
-    if not example.task_is_guessed or (example.task in trained and example.references):
-        return example
-    fitting = [EXTRACTIVE, SHORT_ANSWER] if example.context else [SHORT_ANSWER]
-    if not example.references:
-        fitting.append(YES_NO)
-    return replace(example, task=next((task for task in fitting if task in trained), example.task))
+        records = next(iter(reading.open(source).values()))
+        for chunk in reading.chunks(records, source, chunk_rows):
+            own = [row for row in chunk.rows if isinstance(row, Skipped)]
+            skipped, count = (skipped + own)[:_NAMED_SKIPS], count + len(own)
+            yield chunk
+    _report(skipped, count)
 
 
 def as_examples(questions: Any, trained: Sequence[str]) -> list[Example]:
     """One question or several, as `.answer()` takes them, for a probe of the `trained` tasks."""
+    if hasattr(questions, "iloc") and hasattr(questions, "columns"):
+        questions = questions.to_dict("records")
     questions = [questions] if isinstance(questions, str | Mapping) else list(questions)
-    if questions and all(isinstance(turn, Mapping) and "role" in turn for turn in questions):
+    if questions and all(isinstance(t, Mapping) and "role" in t and not _is_asked(t) for t in questions):
         questions = [questions]
-    return [_as_example(q, f"Question {n}", trained) for n, q in enumerate(questions, 1)]
+    return [_with_trained_task(_as_example(q, f"Question {n}"), trained) for n, q in enumerate(questions, 1)]
 
 
-def _as_example(question: Any, origin: str, trained: Sequence[str]) -> Example:
-    """A string, a list of chat messages, or a mapping with `question` and `context` or `choices`."""
+def _is_asked(row: Mapping[str, Any]) -> bool:
+    return any(role_of(name) in ("question", "messages") for name in row)
+
+
+def _as_example(question: Any, origin: str) -> Example:
+    """A string, a list of chat messages, or a mapping with a question and a context, choices or system."""
     if isinstance(question, str):
         question = {"question": question}
     elif isinstance(question, list | tuple):
         question = {"messages": list(question)}
     elif not isinstance(question, Mapping):
-        raise ValueError(
+        raise DataError(
             "A question is a string, a list of chat messages, or a mapping with a `question`; "
             f"got {type(question).__name__}."
         )
-    asked = {k: v for k, v in question.items() if k in ("question", "messages", "context", "choices")}
-    if not asked.keys() & {"question", "messages"}:
-        raise ValueError(f"Expected a `question` key, found {list(question)}.")
-    record = Record(origin, asked)
+    if not _is_asked(question):
+        raise DataError(f"Expected a `question` key, found {list(question)}.")
+    record = Record(origin, {k: v for k, v in question.items() if role_of(k) in _ASKING_ROLES})
+    [example] = _read(Schema([record], {}, origin, None), record)
+    if isinstance(example, Skipped):
+        raise DataError(f"{origin} cannot be asked: {example.reason}.")
+    return example
+
+
+def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
+    if not example.task_is_guessed or (example.task in trained and example.references):
+        return example
+    fitting = [EXTRACTIVE, SHORT_ANSWER, LONG_ANSWER] if example.context else [SHORT_ANSWER, LONG_ANSWER]
+    if not example.references:
+        fitting.append(YES_NO)
+    return replace(example, task=next((task for task in fitting if task in trained), example.task))
+
+
+def _read(schema: Schema, record: Record) -> Sequence[Example | Skipped]:
+    if record.problem:
+        return [Skipped(record.origin, record.problem, record.values)]
     try:
-        schema = Schema([record], Columns(list(asked), {}, record.origin), None)
-        [example] = schema.examples(record)
-    except Skip as reason:
-        raise ValueError(f"{origin} cannot be asked: {reason}.") from None
-    return _with_trained_task(example, trained)
+        return schema.examples(record)
+    except DataError as reason:
+        return [Skipped(record.origin, str(reason), record.values)]
+    except RecursionError:
+        return [Skipped(record.origin, "a cell's text is nested too deep", record.values)]
 
 
-def _read(schema: Schema, records: list[Record]) -> Iterator[Example | Skipped]:
-    for record in records:
-        try:
-            yield from schema.examples(record)
-        except Skip as reason:
-            yield Skipped(record.origin, str(reason), record.values)
+def _has_labels(rows: Iterable[Example | Skipped]) -> bool:
+    return any(isinstance(row, Example) and row.gradable for row in rows)
 
 
-def _within_limits(record: Record) -> Record:
-    level: list[Any] = [record.values]
-    size = 0
-    for _ in range(MAX_NESTING + 1):
-        size += sum(len(value) for value in level if isinstance(value, str))
-        if size > MAX_ROW_CHARACTERS:
-            raise row_too_long(record.origin)
-        level = [
-            inner
-            for value in level
-            if isinstance(value, dict | list)
-            for inner in (value.values() if isinstance(value, dict) else value)
-        ]
-        if not level:
-            return record
-    raise too_deep(record.origin)
-
-
-def _report(skipped: list[tuple[str, str]]) -> None:
-    if skipped:
-        named = "; ".join(f"{origin} ({reason})" for origin, reason in skipped[:3])
-        more = f"; and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
-        rows = "row" if len(skipped) == 1 else "rows"
-        warnings.warn(f"Skipped {len(skipped):,} {rows}: {named}{more}.", stacklevel=3)
+def _report(skipped: Sequence[Skipped], count: int) -> None:
+    if count:
+        named = "; ".join(f"{row.origin} ({row.reason})" for row in skipped[:_NAMED_SKIPS])
+        more = f"; and {count - _NAMED_SKIPS:,} more" if count > _NAMED_SKIPS else ""
+        rows = "row" if count == 1 else "rows"
+        warnings.warn(f"Skipped {count:,} {rows}: {named}{more}.", DataWarning, stacklevel=3)

@@ -1,166 +1,254 @@
 """Records -> examples: what each row asks, what counts as right, and which task that makes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from i2_hf.data import values
+from i2_hf.data import chats, spans, values
 from i2_hf.data.choices import Options, key_reader, parse_options, shuffled
-from i2_hf.data.columns import Columns
+from i2_hf.data.columns import Columns, is_known, role_of, squash
 from i2_hf.data.example import (
     EXTRACTIVE,
+    LONG_ANSWER,
     MULTIPLE_CHOICE,
     SHORT_ANSWER,
     STATEMENT_REQUEST,
     YES_NO,
     Example,
+    Message,
+    Row,
 )
 from i2_hf.data.readers.table import Record
+from i2_hf.errors import DataError
 
-_SUMMARY_REQUEST = "Summarize the passage."
-_YES_OR_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+Cells = dict[str, Any]  # role -> a row's cell
 
-
-class Skip(Exception):
-    """A row that lacks something it needs. It is counted and named, and the rest go on."""
-
-
-def column_names(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(name for record in records for name in _nest(record.values)))
+_SUMMARY_REQUEST, _RECORD_REQUEST = "Summarize the passage.", "Describe the record."
+_ASKING_ROLES = ("question", "messages", "context", "system", "writer")
+_FLATTENED = re.compile(
+    r"(answers?|choices|request|inputs|outputs|source_info)\..+"
+    r"|(input|output|response)\.(messages|choices|body\..+|role|content)"
+)
 
 
 class Schema:
-    """How to read the records of one source. Choices that need every row are made up front."""
+    """How to read the records of one source. Choices that need many rows are made from `records`."""
 
-    def __init__(self, records: Sequence[Record], columns: Columns, task: str | None) -> None:
-        self.columns, self.asked_task = columns, task
+    def __init__(self, records: Sequence[Record], named: Mapping[str, str], source: str, task: str | None):
+        rows = [_nest(record.values) for record in records]
+        self.columns = columns = Columns(rows, named, source, task)
+        labelled = {"labels", "sentences"} & columns.roles.keys()
+        self._asked_task = task or columns.layout.task or (LONG_ANSWER if labelled else None)
+        self._is_fault = columns.is_named("mark", *values.FAULT_NAMES)
         keys: list[tuple[str, Options]] = []
         references: list[tuple[tuple[str, ...], str]] = []
-        for record in records:
-            with _at(record):
-                row = _nest(record.values)
-                own = values.references(self._cell(row, "answer"))
-                if (options := self._options(row)).texts:
+        for record, row in zip(records, rows, strict=True):
+            self._refuse_scale(record.origin, row)
+            with suppress(DataError, RecursionError):  # `examples` says what is wrong with the row
+                options = self._options(row)
+                own = self._references(row, options)
+                if options.texts:
                     keys += [(key, options) for key in own]
                 elif own:
                     references.append((own, values.passage(self._cell(row, "context"))))
-        numbered = len(columns.matching("subject", "choices", "answer")) == 3  # MMLU
-        self._right_option = key_reader(keys, columns.source, numbered)
-        self.task = task or (SHORT_ANSWER if columns.hallucinated else _infer_task(references))
+        self._right_option = key_reader(keys, source, columns.layout.numbered)
+        self._task = self._asked_task or _infer_task([] if "hallucinated" in columns.roles else references)
 
     def examples(self, record: Record) -> list[Example]:
         """One example, or two for a HaluEval row: its right and its hallucinated answer."""
-        with _at(record):
-            row = _nest(record.values)
-            example = self._graded(self._asked(row, record), row)
-            if not self.columns.hallucinated:
-                return [example]
-            wrong = values.text(row.get(self.columns.hallucinated))
-            right = values.text(self._cell(row, "answer"))
-            if not (right.strip() and wrong.strip()):
-                raise Skip("it lacks its right or its hallucinated answer")
-            pair = ((right, True), (wrong, False))
-            return [replace(example, response=text, mark=mark) for text, mark in pair]
+        row = _nest(record.values)
+        example = replace(self._graded(self._asked(row), row), origin=record.origin, row=record.values)
+        if "hallucinated" not in self.columns.roles:
+            return [example]
+        right, wrong = (values.text(self._cell(row, role)) for role in ("answer", "hallucinated"))
+        if not (right.strip() and wrong.strip()):
+            raise DataError("it lacks its right or its hallucinated answer")
+        return [replace(example, response=right, mark=True), replace(example, response=wrong, mark=False)]
 
-    def _asked(self, row: dict[str, Any], record: Record) -> Example:
-        question = self._cell(row, "question")
-        chat = self._cell(row, "messages") or (question if isinstance(question, list) else None)
-        turns = values.messages(chat) if isinstance(chat, list) or values.text(chat) else []
-        response = values.text(self._cell(row, "response"))
-        has_response = "response" in self.columns.roles and self._cell(row, "response") is not None
-        if turns and turns[-1]["role"] == "assistant":
-            last = turns[-1]["content"]
-            if not response or response.strip() == last.strip():
-                response, has_response, turns = last, True, turns[:-1]
-        if turns and turns[-1]["role"] == "user":
-            question, turns = turns[-1]["content"], turns[:-1]
-        elif turns and (isinstance(question, list) or not values.text(question).strip()):
-            raise Skip("its messages do not end with a user's turn and, at most, the reply to it")
-        elif "question" not in self.columns.roles and "messages" not in self.columns.roles:
-            question = STATEMENT_REQUEST if self.columns.statements else _SUMMARY_REQUEST
-        if not values.text(question).strip():
-            raise Skip("it has no question")
-        if "response" in self.columns.roles and not has_response:
-            raise Skip("it has no response")
+    def _asked(self, row: Row) -> Example:
+        cells = self._request(row)
+        chat = self._chat(cells)
+        at = chats.last_user_turn(chat)
+        history, after = chat[:at], chat[at + 1 :]
+        if at < 0 or not chat[at]["content"].strip():
+            raise DataError("it has no question")
+        if any(turn["role"] not in ("assistant", "tool") for turn in after):
+            raise DataError("its messages do not end with a user's turn and, at most, the reply to it")
+        response = after[-1]["content"] if after and after[-1]["role"] == "assistant" else None
+        if response is None and "response" in self.columns.roles:
+            raise DataError("it has no response")
+        if system := values.passage(cells.get("system")):
+            own = history.pop(0)["content"] if history and history[0]["role"] == "system" else ""
+            content = own if system in own else f"{system}\n\n{own}".strip()
+            history.insert(0, {"role": "system", "content": content})
+        # What a tool returned is the passage that the reply rests on, and every chat template takes that.
+        passages = [
+            values.passage(cells.get("context")),
+            *(t["content"] for t in after if t["role"] == "tool"),
+        ]
+        writer = cells.get("writer")
         return Example(
-            # A chat turn stays as it was, so that it scores as it did live.
-            question=values.text(question) if chat else values.text(question).strip(),
-            history=tuple(turns),
-            context=values.passage(self._cell(row, "context")) or None,
-            response=response if has_response else None,
-            conversation=values.text(self._cell(row, "conversation")).strip() or None,
-            origin=record.origin,
-            row=record.values,
+            question=chat[at]["content"],
+            history=tuple(history),
+            context="\n\n".join(filter(None, passages)) or None,
+            response=response,
+            writer=writer.strip() or None if isinstance(writer, str) and response is not None else None,
+            conversation=values.text(cells.get("conversation")).strip() or None,
         )
 
-    def _graded(self, example: Example, row: dict[str, Any]) -> Example:
+    def _request(self, row: Row) -> Cells:
+        """The row's cells, with those that a logged request holds within it."""
+        columns = self.columns
+        cells = {role: row.get(name) for role, name in columns.roles.items()}
+        if columns.question_parts:
+            parts = {
+                part: values.text(row.get(name)).strip() for part, name in columns.question_parts.items()
+            }
+            return cells | {"question": columns.layout.question.format_map(parts)}
+        for role in ("question", "context"):
+            cell = cells.get(role)
+            is_chat = role == "question" and self._holds_chat(cell)
+            request = chats.unwrap(cell) if columns.layout.nested or is_chat else cell
+            if isinstance(request, Mapping):
+                found = {role_of(key): value for key, value in request.items() if not values.blank(value)}
+                inner = {name: found[name] for name in _ASKING_ROLES if name in found}
+                if is_chat:
+                    cells |= inner | {"question": None, "messages": request}
+                elif "question" in inner:
+                    cells |= {role: None} | inner
+                else:
+                    cells[role] = (
+                        values.passage(cell) if role == "question" and columns.layout.nested else request
+                    )
+            elif is_chat and values.blank(cells.get("messages")):
+                cells |= {"question": None, "messages": request}
+            elif isinstance(request, str):
+                cells[role] = request
+        return cells
+
+    def _holds_chat(self, cell: Any) -> bool:
+        """In a column that is named `question`, text is always the question itself."""
+        if isinstance(cell, str) and self.columns.is_named("question", "question"):
+            return False
+        return chats.find_turns(cell) is not None
+
+    def _chat(self, cells: Cells) -> list[Message]:
+        """The row as turns, its response included. They stay as they were, to score as they did live."""
+        messages, response = cells.get("messages"), cells.get("response")
+        chat = [] if values.blank(messages) else chats.find_turns(messages) or chats.turns(messages)
+        if "sentences" in cells and "response" not in cells and not chat:
+            response = spans.joined(cells["sentences"])
+        reply = [] if values.missing(response) else chats.reply(response, self.columns.layout.nested)
+        last = chat[-1] if chat else {"role": ""}
+        if last["role"] == "assistant":
+            if not reply or reply[-1]["content"].strip() in ("", last["content"].strip()):
+                return chat
+            if values.blank(cells.get("question")):
+                raise DataError("its messages end with a reply that is not its response")
+        if last["role"] in ("user", "tool"):
+            return chat + reply
+        question = values.text(cells.get("question")).strip()
+        if not {"question", "messages"} & cells.keys():
+            question = self._stock_question(cells.get("context"))
+        return [*chat, {"role": "user", "content": question}, *reply]
+
+    def _stock_question(self, context: Any) -> str:
+        if self.columns.is_named("response", "statement", "claim") or values.blank(context):
+            return STATEMENT_REQUEST
+        return _RECORD_REQUEST if isinstance(context, Mapping) else _SUMMARY_REQUEST
+
+    def _graded(self, example: Example, row: Row) -> Example:
         """Add the task, the choices and whatever tells right from wrong."""
-        references = values.references(self._cell(row, "answer"))
-        options, task = self._options(row), self.task
+        options, task = self._options(row), self._task
+        references = self._references(row, options)
         if options.texts:
             right = [self._right_option(key, options) for key in references]
             if None in right:
-                raise Skip(f"its answer {references[right.index(None)]!r} is none of its choices")
+                raise DataError(f"its answer {references[right.index(None)]!r} is none of its choices")
             references = tuple(text for text in right if text is not None)
-            task = self.asked_task or MULTIPLE_CHOICE
+            task = self._asked_task or MULTIPLE_CHOICE
         if task == MULTIPLE_CHOICE and (len(options.texts) < 2 or not all(options.texts)):
-            raise Skip("it lacks choices")
+            raise DataError("it lacks choices")
         if task == EXTRACTIVE and not example.context:
-            if self.asked_task:
-                raise Skip("it has no passage to extract the answer from")
+            if self._asked_task:
+                raise DataError("it has no passage to extract the answer from")
             task = SHORT_ANSWER
+        if task == YES_NO and not self._asked_task and not _are_yes_or_no(references):
+            task = SHORT_ANSWER  # a row that came after those that settled the task
         if task == YES_NO:
             references = tuple("yes" if values.mark(r) else "no" for r in references)
-        rated = example.response is not None
+        mark = bad_spans = None
+        if example.response is not None:
+            mark = values.mark(self._cell(row, "mark"), self._is_fault)
+            bad_spans = spans.bad_spans(
+                example.response, self._cell(row, "labels"), self._cell(row, "sentences")
+            )
         return replace(
             example,
             task=task,
-            task_is_guessed=self.asked_task is None and task in (SHORT_ANSWER, EXTRACTIVE),
+            task_is_guessed=self._asked_task is None and task in (SHORT_ANSWER, EXTRACTIVE),
             choices=options.texts if task == MULTIPLE_CHOICE else (),
             references=references,
             rule=values.text(row.get("rule")) or None if "subtask" in row else None,
-            mark=values.mark(self._cell(row, "mark")) if rated else None,
+            mark=mark,
+            bad_spans=bad_spans,
         )
 
-    def _options(self, row: dict[str, Any]) -> Options:
+    def _references(self, row: Row, options: Options) -> tuple[str, ...]:
+        cell, name = self._cell(row, "answer"), squash(self.columns.roles.get("answer", ""))
+        if options.texts:
+            return values.references(str(cell) if isinstance(cell, values.Shown) else cell)
+        return values.references(cell, several=name.endswith(("answers", "aliases", "references", "truths")))
+
+    def _options(self, row: Row) -> Options:
         if "choices" in self.columns.roles:
             return parse_options(self._cell(row, "choices"))
         # SciQ is asked closed-book unless the user wants its distractors.
-        if self.columns.distractors and self.asked_task == MULTIPLE_CHOICE:
+        if self.columns.distractors and self._asked_task == MULTIPLE_CHOICE:
             cells = [self._cell(row, "answer"), *map(row.get, self.columns.distractors)]
             question = values.text(self._cell(row, "question"))
             return shuffled([values.text(cell).strip() for cell in cells], question)
         texts = [values.text(row.get(name)).strip() for name in self.columns.options]
         while texts and not texts[-1]:
             texts.pop()
-        return Options(tuple(texts))
+        return parse_options(texts)
 
-    def _cell(self, row: dict[str, Any], role: str) -> Any:
+    def _refuse_scale(self, origin: str, row: Row) -> None:
+        """Were only its other rows skipped, one star of five would read as right."""
+        cell = self._cell(row, "mark")
+        if isinstance(cell, str | int | float) and re.fullmatch(r"\s*-?\d+([.,]\d+)?\s*", str(cell)):
+            try:
+                values.mark(cell)
+            except DataError as error:
+                raise DataError(f"{origin}: {error}.") from None
+
+    def _cell(self, row: Row, role: str) -> Any:
         return row.get(self.columns.roles[role]) if role in self.columns.roles else None
 
 
 def _infer_task(rows: list[tuple[tuple[str, ...], str]]) -> str:
     """From each row's references and passage."""
-    if rows and all(r.casefold() in _YES_OR_NO for references, _ in rows for r in references):
+    if rows and all(_are_yes_or_no(references) for references, _ in rows):
         return YES_NO
-    spans = sum(any(r in passage for r in references) for references, passage in rows)
-    return EXTRACTIVE if rows and spans >= 0.9 * len(rows) else SHORT_ANSWER
+    found = sum(any(r in passage for r in references) for references, passage in rows)
+    return EXTRACTIVE if rows and found >= 0.9 * len(rows) else SHORT_ANSWER
 
 
-def _nest(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Undo the flattening of known nested columns: `answer.aliases`, `choices.text`."""
+def _are_yes_or_no(references: Sequence[str]) -> bool:
+    return all(reference.casefold() in ("yes", "no", "true", "false") for reference in references)
+
+
+def _nest(row: Row) -> Row:
+    """Undo the flattening of known nested columns: `answer.aliases`, `request.messages`."""
     nested = dict(row)
     for name, value in row.items():
-        outer, _, inner = str(name).partition(".")
-        if outer in ("answer", "answers", "choices") and inner and outer not in row:
-            nested.setdefault(outer, {})[inner] = values.structure(value)
+        if _FLATTENED.fullmatch(str(name)) and not is_known(name):
+            outer, _, inner = name.partition(".")
+            if outer not in row:
+                is_text = inner in ("content", "question", "answer", "output")
+                nested.setdefault(outer, {})[inner.removeprefix("body.")] = (
+                    value if is_text else values.structure(value)
+                )
     return nested
-
-
-@contextmanager
-def _at(record: Record) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{record.origin}: {error}.") from error

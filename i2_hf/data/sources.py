@@ -2,22 +2,35 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from i2_hf.data import server_log
 from i2_hf.data.calibrated_math import generate_rows
 from i2_hf.data.readers import READERS, file_format, read_file
 from i2_hf.data.readers.table import HeaderTest, Record
+from i2_hf.errors import DataError, DataWarning, NotFoundError
+
+# Which split to read of a source that has several.
+FOR_TRAINING = ("train", "validation", "test")
+FOR_CALIBRATION = ("validation", "train", "test")
+FOR_TESTING = ("test", "validation", "train")
 
 BUILT_IN = "calibrated-math"
 BUILT_IN_ROWS = 2_000
+_ENOUGH_TO_CALIBRATE = 100
 _SPLIT_NAMES = {
     "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev"),
+    "validation": ("validation", "valid", "val"),
+    "dev": ("dev",),
     "test": ("test", "testing", "eval"),
 }
+
+Reader = Callable[[], Iterator[Record]]
 
 
 def as_sources(data: Any) -> list[Any]:
@@ -41,46 +54,99 @@ def source_name(source: Any) -> str:
 def read_source(
     source: Any,
     is_column: HeaderTest,
-    splits: Sequence[str],
+    wanted: Sequence[str],
     config: str | None = None,
     limit: int | None = None,
-) -> Iterator[Record]:
-    """Stream the records. Of a source with splits, read the first of `splits` that it has."""
+) -> dict[str, Iterator[Record]]:
+    """The unread records of each `wanted` split that the source has, best first; under "" if it has none."""
+    if isinstance(source, str) and source == BUILT_IN and not Path(source).exists():
+        # Each split has its own seed, so that `evaluate` does not ask the questions of `fit`.
+        return {"": _number(BUILT_IN, generate_rows(limit or BUILT_IN_ROWS, seed=wanted[0]))}
+    name = str(source) if isinstance(source, str | os.PathLike) else "the data"
+    readers = _open(source, name, is_column, config, streaming=limit is not None)
+    return {
+        split: _records(readers[split]) for split in ([""] if "" in readers else _rank(readers, wanted, name))
+    }
+
+
+def _open(
+    source: Any, name: str, is_column: HeaderTest, config: str | None, streaming: bool
+) -> dict[str, Reader]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        if path.is_dir():
-            return _read_folder(path, is_column, splits)
-        if path.exists():
-            return read_file(path, is_column)
-        if source == BUILT_IN:
-            # Each split has its own seed, so that `evaluate` does not ask the questions of `fit`.
-            return _number(BUILT_IN, generate_rows(limit or BUILT_IN_ROWS, seed=splits[0]))
-        return _number(str(source), _hub_rows(str(source), splits, config, limit))
-    if isinstance(source, Mapping):
-        source = source[_choose_split(list(source), splits, "The data")]
-    if hasattr(source, "to_dict") and hasattr(source, "iloc"):
-        source = source.to_dict("records")
-    if not isinstance(source, Iterable):
-        raise ValueError(f"Expected a path, a Hub dataset id, a Dataset or a list of dicts, got {source!r}.")
-    return _number("the data", source)
+        if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
+            from datasets import load_from_disk
+
+            source = load_from_disk(str(path))
+        elif path.is_dir():
+            return {
+                split: partial(_read_files, path, files, is_column) for split, files in _list(path).items()
+            }
+        elif path.exists():
+            return {"": partial(read_file, path, is_column)}
+        else:
+            source = _from_hub(name, config, streaming)
+    splits = source if isinstance(source, Mapping) else {"": source}
+    return {split: partial(_number, name, rows) for split, rows in splits.items()}
+
+
+def _rank(readers: Mapping[str, Reader], wanted: Sequence[str], name: str) -> list[str]:
+    if (
+        tuple(wanted) == FOR_CALIBRATION
+        and {"validation", "test"} <= readers.keys()
+        and "train" not in readers
+    ):
+        # As in MMLU: `fit` reads validation, so calibration needs other rows.
+        if "dev" in readers and any(islice(readers["dev"](), _ENOUGH_TO_CALIBRATE - 1, None)):
+            return ["dev"]
+        warnings.warn(
+            f"{name} has no train split, so `fit` reads validation and `calibrate` reads test. Evaluate on "
+            "other rows, or choose with --split.",
+            DataWarning,
+            stacklevel=2,
+        )
+        return ["test", "validation"]
+    if found := [split for split in wanted if split in readers]:
+        return found
+    # A lone split serves any purpose, unless the user asked for another by name.
+    if len(readers) == 1 and len(wanted) > 1:
+        return list(readers)
+    raise DataError(
+        f"{name} has no split named {wanted[0]!r}. It has: {', '.join(map(str, readers))}. "
+        "Choose one with --split."
+    )
+
+
+def _records(read: Reader) -> Iterator[Record]:
+    """A broken line is an error, except in a server's log, which a crash may have torn."""
+    records = read()
+    first = list(islice(records, 1))
+    first += islice(records, 20 if first and first[0].problem else 0)
+    if server_log.is_log(first):
+        yield from server_log.read_turns(chain(first, records), read())
+        return
+    for record in chain(first, records):
+        if record.problem:
+            raise DataError(f"{record.origin}{record.problem}.")
+        yield record
 
 
 def _is_row(item: Any) -> bool:
     return isinstance(item, Mapping) and not hasattr(item, "column_names")
 
 
-def _number(name: str, rows: Iterable[Any]) -> Iterator[Record]:
+def _number(name: str, rows: Any) -> Iterator[Record]:
+    if hasattr(rows, "to_dict") and hasattr(rows, "iloc"):
+        rows = rows.to_dict("records")
+    if not isinstance(rows, Iterable):
+        raise DataError(f"Expected a path, a Hub dataset id, a Dataset or a list of dicts, got {rows!r}.")
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
-            raise ValueError(f"{name}, row {number}: expected a dict, got {type(row).__name__}.")
+            raise DataError(f"{name}, row {number}: expected a dict, got {type(row).__name__}.")
         yield Record(f"{name}, row {number}", dict(row))
 
 
-def _read_folder(folder: Path, is_column: HeaderTest, splits: Sequence[str]) -> Iterator[Record]:
-    if (folder / "dataset_dict.json").exists() or (folder / "dataset_info.json").exists():
-        from datasets import load_from_disk
-
-        return read_source(load_from_disk(str(folder)), is_column, splits)
+def _list(folder: Path) -> dict[str, list[Path]]:
     by_split: dict[str, list[Path]] = {}
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
         relative = path.relative_to(folder)
@@ -89,11 +155,16 @@ def _read_folder(folder: Path, is_column: HeaderTest, splits: Sequence[str]) -> 
             split = _split_of(relative) or path.name.partition(".")[0]
             by_split.setdefault(split, []).append(path)
     if not by_split:
-        raise FileNotFoundError(f"{folder} holds no data file ({', '.join(READERS)}).")
-    files = by_split[_choose_split(list(by_split), splits, str(folder))]
+        raise NotFoundError(f"{folder} holds no data file ({', '.join(READERS)}).")
+    if "validation" in by_split:
+        return by_split
+    return {"validation" if split == "dev" else split: files for split, files in by_split.items()}
+
+
+def _read_files(folder: Path, files: list[Path], is_column: HeaderTest) -> Iterator[Record]:
     if len({(file.parent, file_format(file)) for file in files}) > 1:
         listed = ", ".join(str(file.relative_to(folder)) for file in files)
-        raise ValueError(f"{folder} holds that split more than once ({listed}). Name one file.")
+        raise DataError(f"{folder} holds that split more than once ({listed}). Name one file.")
     return chain.from_iterable(read_file(file, is_column) for file in files)
 
 
@@ -102,29 +173,15 @@ def _split_of(path: Path) -> str | None:
     return next((split for split, names in _SPLIT_NAMES.items() if words & set(names)), None)
 
 
-def _choose_split(available: list[str], wanted: Sequence[str], name: str) -> str:
-    for split in wanted:
-        if split in available:
-            return split
-    # A lone split serves any purpose, unless the user asked for another by name.
-    if len(available) == 1 and len(wanted) > 1:
-        return available[0]
-    raise ValueError(
-        f"{name} has no split named {wanted[0]!r}. It has: {', '.join(map(str, available))}. "
-        "Choose one with --split."
-    )
-
-
-def _hub_rows(name: str, splits: Sequence[str], config: str | None, limit: int | None) -> Any:
+def _from_hub(name: str, config: str | None, streaming: bool) -> Any:
     repo, _, own_config = name.partition(":")
     if file_format(Path(repo)) in READERS or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
-        raise FileNotFoundError(f"No such file or folder: {name}")
+        raise NotFoundError(f"No such file or folder: {name}")
     from datasets import load_dataset
 
     try:
-        dataset = load_dataset(repo, own_config or config, streaming=limit is not None)
+        return load_dataset(repo, own_config or config, streaming=streaming)
     except OSError as error:
-        raise FileNotFoundError(
+        raise NotFoundError(
             f"{name} is no file or folder here, and no Hub dataset that can be reached: {error}"
         ) from error
-    return dataset[_choose_split(list(dataset), splits, name)]

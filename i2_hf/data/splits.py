@@ -4,13 +4,16 @@ import hashlib
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
-from i2_hf.data.example import STATEMENT_REQUEST, Example, canonical
+from i2_hf.data.example import LONG_ANSWER, STATEMENT_REQUEST, Example, canonical
 
 
 def find_groups(examples: Sequence[Example]) -> list[str]:
-    """A name for each example's group: those that share a question or a conversation."""
+    """A name for each example's group: those that share a question or a conversation.
+
+    Long answers are also grouped by their passage, since they repeat much of it.
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
     openings = [canonical(example.user_turns[0]) for example in examples]
     repeats = Counter(openings)
     groups = DisjointSet()
@@ -21,6 +24,8 @@ def find_groups(examples: Sequence[Example]) -> list[str]:
         links: list[Hashable] = [example.identity]
         if example.conversation:
             links.append(("conversation", example.conversation))
+        if example.task == LONG_ANSWER and example.context:
+            links.append(("passage", canonical(example.context)))
         if example.question != STATEMENT_REQUEST and not (stock and told_apart):
             links.append(("opening", opening))
         for link in links:

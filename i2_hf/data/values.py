@@ -8,106 +8,140 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from i2_hf.data.example import Message
+from i2_hf.errors import DataError
+
+# Under these names, "yes" means that the answer is wrong.
+FAULT_NAMES = ("hallucination", "hallucinated", "is_hallucinated", "is_hallucination", "is_wrong")
 
 _YES = {"yes", "y", "true", "t", "1", "+1", "right", "correct", "good", "positive", "pass", "👍"}
-_YES |= {"up", "thumbsup", "like", "upvote", "✓", "✔", "✅"}
+_YES |= {"up", "thumbsup", "like", "upvote", "✓", "✔", "✅", "accurate", "supported"}
 _NO = {"no", "n", "false", "f", "0", "-1", "wrong", "incorrect", "bad", "negative", "fail", "👎"}
-_NO |= {"down", "thumbsdown", "dislike", "downvote", "✗", "✘", "❌"}
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NO |= {"down", "thumbsdown", "dislike", "downvote", "✗", "✘", "❌", "unsupported", "notsupported"}
+_NO |= {"inaccurate", "minorinaccurate", "majorinaccurate", "hallucinated", "contradicted"}
+_NO_ANSWER = "<unk>"  # TriviaQA's, where it keeps the answers to itself
+_PASSAGE_KEYS = ("text", "page_content", "content", "passage")
+_NUMPY = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?|array(?=\()|,\s*dtype=\w+""")
+_MAX_PYTHON_ITEMS = 200_000  # Python's parser takes a kilobyte for each
+
+
+class Shown(str):
+    """A cell as a spreadsheet shows it. An answer may also give the value that it `stores`."""
+
+    stores: str
+
+
+def missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def blank(value: Any) -> bool:
+    return missing(value) or (isinstance(value, str) and not value.strip())
 
 
 def text(value: Any) -> str:
     """A single value as text; "" where it is missing. The text `None` is not missing."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if missing(value):
         return ""
     if isinstance(value, float) and math.isfinite(value):
-        return format(Decimal(repr(value)).normalize(), "f")
+        return format(Decimal(str(value)).normalize(), "f")
     if isinstance(value, list | tuple | Mapping):
-        raise ValueError(f"expected text, found {str(value)[:60]}")
+        raise DataError(f"expected text, found {str(value)[:60]}")
     # JSON can spell half of a surrogate pair, which no tokenizer accepts.
-    return str(value).encode(errors="replace").decode()
+    return re.sub("[\ud800-\udfff]", "?", str(value))
 
 
 def structure(value: Any) -> Any:
     """A list or dict that was written out as JSON, Python or NumPy text; other values unchanged."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    if not (isinstance(value, str) and re.fullmatch(r"\s*(\[.*\]|\{.*\})\s*", value, re.S)):
-        return value
-    written = value.strip()
+    written = value.strip() if isinstance(value, str) else ""
+    if written[:1] + written[-1:] not in ("[]", "{}"):
+        return list(value) if isinstance(value, tuple) else value
     try:
         return json.loads(written, parse_float=str)
     except (ValueError, RecursionError):
-        pass
-    # NumPy leaves the commas out, and Python would join the neighbouring strings into one.
-    written = re.sub(rf"({_QUOTED})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), written)
-    written = re.sub(r"array\((\[.*?\])(?:,\s*dtype=\w+)?\)", r"\1", written, flags=re.S)
+        if written.count(",") > _MAX_PYTHON_ITEMS:
+            return value
     try:
-        parsed = ast.literal_eval(written)
+        # NumPy leaves the commas out, and Python would join the neighbouring strings into one.
+        parsed = ast.literal_eval(_NUMPY.sub(lambda m: (m[1] or "") + "," * bool(m[2]), written))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
     return parsed if isinstance(parsed, list | dict) else value
 
 
-def references(value: Any) -> tuple[str, ...]:
-    """Every accepted answer: of a string, a number, a list, or TriviaQA's or SQuAD's dict."""
-    value = structure(value)
+def references(cell: Any, several: bool = False) -> tuple[str, ...]:
+    """Every accepted answer: of a string, a number, a list, or TriviaQA's or SQuAD's dict.
+
+    In a column that holds `several`, semicolons part them.
+    """
+    value = structure(cell)
     if isinstance(value, Mapping):
-        known = [value[key] for key in ("value", "text", "aliases") if key in value]
+        known = [value[key] for key in ("value", "text", "aliases", "answer", "output") if key in value]
         if not known:
-            raise ValueError(f"the answer has keys {list(value)}, and no `text` or `value`")
+            raise DataError(f"the answer has keys {list(value)}, and no `text` or `value`")
         value = known
-    if isinstance(value, list | tuple):
-        nested = (references(v) if isinstance(v, list | Mapping) else (text(v),) for v in value)
-        return tuple(dict.fromkeys(r.strip() for group in nested for r in group if r.strip()))
-    written = text(value).strip()
-    if solution := re.search(r"####\s*(\S.*)\Z", written):  # GSM8K's worked solutions
-        written = solution[1]
-    return (written,) if written else ()
+    if isinstance(value, list):
+        found = [r for v in value for r in ([v] if isinstance(v, str) else references(v))]
+    elif (result := _result(text(value))) is not None:
+        found = [result]
+    else:
+        found = text(value).split(";") if several else [text(value)]
+        found += [value.stores] if isinstance(value, Shown) else []
+    return tuple(dict.fromkeys(r for one in found if (r := text(one).strip()) not in ("", _NO_ANSWER)))
 
 
-def passage(value: Any) -> str:
-    """A context passage. Several retrieved passages become paragraphs."""
-    parts = structure(value)
-    if not isinstance(parts, list | tuple) or (
-        isinstance(value, str) and not all(isinstance(part, str) for part in parts)
-    ):
-        return text(value).strip()
-    return "\n\n".join(text(p.get("text", p) if isinstance(p, Mapping) else p) for p in parts)
+def _result(solution: str) -> str | None:
+    """What a worked solution comes to: GSM8K's ends in `#### 72`, and MATH's boxes it."""
+    _, marker, result = solution.rpartition("####")
+    return result if marker and len(result.strip().splitlines()) == 1 else boxed(solution)
 
 
-def mark(value: Any) -> bool | None:
-    """A rating as right, wrong, or None for unrated."""
-    written = text(value).strip().casefold()
+def boxed(latex: str) -> str | None:
+    """What the last `\\boxed{}` holds."""
+    start = max((match.end() for match in re.finditer(r"\\(?:boxed|fbox)\s*\{", latex)), default=0)
+    depth = 1
+    for brace in re.finditer(r"(?<!\\)[{}]", latex[start:] if start else ""):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return latex[start : start + brace.start()].strip() or None
+    return None
+
+
+def passage(cell: Any) -> str:
+    """A context passage. Several retrieved passages become paragraphs, and a record is written as JSON."""
+    parts = structure(cell)
+    parts = [part for part in parts if part is not None] if isinstance(parts, list) else parts
+    if isinstance(parts, list) and all(isinstance(part, str) or _passage_key(part) for part in parts):
+        return "\n\n".join(
+            text(part if isinstance(part, str) else part[_passage_key(part)]) for part in parts
+        )
+    if isinstance(parts, list | Mapping) and not isinstance(cell, str):
+        return text(json.dumps(parts, ensure_ascii=False, default=str))
+    return text(cell).strip()
+
+
+def _passage_key(part: Any) -> str | None:
+    keys = _PASSAGE_KEYS if isinstance(part, Mapping) else ()
+    return next((key for key in keys if isinstance(part.get(key), str)), None)
+
+
+def read_mark(value: Any) -> bool | None:
+    """A rating as right or wrong; None if it is neither."""
+    written = "" if isinstance(value, list | tuple | Mapping) else text(value).strip().casefold()
     word = re.sub("[\\s_:\ufe0f\U0001f3fb-\U0001f3ff]|(?<=[a-z])-|(?<=\\d)[.,]0+$", "", written)
-    if word in ("", "unrated"):
+    return word in _YES if word in _YES or word in _NO else None
+
+
+def mark(value: Any, is_fault: bool = False) -> bool | None:
+    """Whether an answer is right, or None for unrated. With `is_fault`, yes means wrong."""
+    written = text(value).strip().casefold()
+    if written in ("", "unrated"):
         return None
-    if word not in _YES | _NO:
-        raise ValueError(
+    if (right := read_mark(value)) is None:
+        raise DataError(
             f"cannot read the mark {written!r}; use 1/0, yes/no, true/false or thumbs up/down, "
             "and leave it blank for unrated"
         )
-    return word in _YES
-
-
-def messages(value: Any) -> list[Message]:
-    """Chat turns, each with a `role` and text `content`."""
-    turns = structure(value)
-    if not isinstance(turns, list | tuple) or not all(isinstance(t, Mapping) for t in turns):
-        raise ValueError("expected messages as a list of {'role': ..., 'content': ...}")
-    return [_message(turn) for turn in turns]
-
-
-def _message(turn: Mapping[str, Any]) -> Message:
-    role = text(turn.get("role", turn.get("from"))).lower()
-    if not role:
-        raise ValueError("a message has no `role`")
-    content = turn.get("content", turn.get("value"))
-    if isinstance(content, list):
-        if not all(isinstance(part, Mapping) and "text" in part for part in content):
-            raise ValueError("a message holds something other than text")
-        content = "".join(part["text"] for part in content)
-    extra = {k: v for k, v in turn.items() if k not in ("from", "value") and v is not None}
-    return extra | {"role": _ROLES.get(role, role), "content": text(content)}
+    says_yes_or_no = re.fullmatch(r"y(es)?|no?|t(rue)?|f(alse)?|[01]([.,]0+)?|positive|negative", written)
+    return not right if is_fault and says_yes_or_no else right

@@ -1,14 +1,16 @@
 """Rows -> a JSON Lines or CSV file."""
 
 import csv
-import io
 import json
 import math
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from i2_hf.files import write_text
+from i2_hf.data.example import Row
+from i2_hf.errors import SettingError
+from i2_hf.runtime.files import replacing
 
 FORMATS = (".jsonl", ".csv")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -16,20 +18,28 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def check_format(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
-        raise ValueError(f"Cannot write {path}: its name must end in {' or '.join(FORMATS)}.")
+        raise SettingError(f"Cannot write {path}: its name must end in {' or '.join(FORMATS)}.")
 
 
-def write_rows(path: Path, rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> None:
-    """`columns` is the CSV header, if not the rows' keys as they come."""
+def write_rows(path: Path, rows: Iterable[Row], columns: Sequence[str] = ()) -> None:
+    """Write all of `rows` or nothing, holding one at a time. A CSV header starts with `columns`."""
     check_format(path)
-    if path.suffix.lower() == ".jsonl":
-        write_text(path, "".join(as_json(row) + "\n" for row in rows))
-        return
-    columns = columns or list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    table = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(text).writerows([_cell(value) for value in line] for line in table)
-    write_text(path, text.getvalue(), "utf-8-sig")  # Excel needs the BOM to see UTF-8.
+    is_csv = path.suffix.lower() == ".csv"
+    encoding = "utf-8-sig" if is_csv else "utf-8"  # Excel needs the BOM to see UTF-8.
+    with replacing(path) as partial, partial.open("w", -1, encoding, "backslashreplace", "") as file:
+        if not is_csv:
+            file.writelines(as_json(row) + "\n" for row in rows)
+            return
+        # The header is known only after the last row.
+        header = dict.fromkeys(map(str, columns))
+        with tempfile.TemporaryFile("w+", dir=path.parent) as held:
+            for row in rows:
+                header |= dict.fromkeys(map(str, row))
+                print(json.dumps({str(name): _cell(v) for name, v in row.items()}, default=str), file=held)
+            held.seek(0)
+            writer = csv.writer(file)
+            writer.writerow(map(_cell, header))
+            writer.writerows(map(json.loads(line).get, header) for line in held)
 
 
 def as_json(value: Any) -> str:

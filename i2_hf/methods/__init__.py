@@ -1,19 +1,23 @@
 """Ways to put a confidence on an answer, behind one interface. docs/methods.md describes each."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from i2_hf.errors import SettingError
 from i2_hf.methods.agreement import Agreement
-from i2_hf.methods.base import Candidate, Method, Prediction, read_record
+from i2_hf.methods.base import Candidate, Method, Prediction
 from i2_hf.methods.candidates import Candidates
 from i2_hf.methods.candidates.paraphrases import TRANSLATOR
 from i2_hf.methods.ccs import ContrastConsistentSearch
 from i2_hf.methods.indirect_logit import IndirectLogit
+from i2_hf.methods.no_states import NoStatesMethod
 from i2_hf.methods.probes import TrainedProbe
 from i2_hf.methods.saplma import saplma
+from i2_hf.methods.saving import read_record, restore
 from i2_hf.methods.self_evaluation import SelfEvaluation
 from i2_hf.methods.semantic_entropy import SemanticEntropy
 from i2_hf.methods.statistics import Constant, RawProbability, Statistic
@@ -21,7 +25,7 @@ from i2_hf.methods.temperature import TemperatureScaling
 from i2_hf.methods.verbalized import NUMBER, WORD, FewShot, FineTuned
 from i2_hf.modeling import InternalInspectorForCausalLM
 
-__all__ = ["METHODS", "Candidate", "Method", "Prediction", "create_method", "load_method"]
+__all__ = ["METHODS", "Candidate", "Method", "Prediction", "create_method", "load_method", "register_method"]
 
 # Combo is these four steps together.
 _MARGIN: dict[str, Any] = {"losses": ("qa", "margin")}
@@ -62,27 +66,64 @@ _BUILDERS: dict[str, Callable[..., Method]] = {
     "candidates-paraphrases": partial(Candidates, **_PARAPHRASES),
     "candidates-retrieval": partial(Candidates, **_RETRIEVAL),
     "candidates-combo": partial(Candidates, **_MARGIN, **_TEMPERATURE, **_PARAPHRASES, **_RETRIEVAL),
+    "no-states": NoStatesMethod,
 }
 METHODS = tuple(_BUILDERS)
+_REGISTERED: dict[str, type[Method]] = {}
+
+
+def register_method(name: str, cls: type[Method]) -> None:
+    """Make your subclass of `Method` known to `create_method`, `compare` and `load_method`.
+
+    It is built as `cls(model, **options)`. A saved method holds only the name, so a program that loads
+    one registers the class first.
+
+    Example:
+        class Brevity(Method):
+            needs_labels = False
+
+            def answer(self, data, **reading):
+                rows = self.answered(data, **reading).rows
+                return [Prediction(row.text, 1 / (1 + len(row.text)), row.correct) for row in rows]
+
+        register_method("brevity", Brevity)
+    """
+    if not (isinstance(cls, type) and issubclass(cls, Method)):
+        raise SettingError(f"A method is a subclass of i2_hf.methods.Method; got {cls!r}.")
+    if name in (*METHODS, "all"):
+        raise SettingError(f"{name!r} is built in. Give your method another name.")
+    if not re.fullmatch(r"[^\s,]+", name):
+        raise SettingError(f"A method's name is one word, without commas; got {name!r}.")
+    _REGISTERED[name] = cls
 
 
 def create_method(name: str, model: InternalInspectorForCausalLM, **options: Any) -> Method:
-    """An unfitted method for the answers of `model`, whose own probe it leaves alone."""
+    """An unfitted method for the answers of `model`, whose own probe it leaves alone.
+
+    Example:
+        method = create_method("logprob", model).fit(collect_states(model, "questions.csv"))
+    """
     check_name(name)
-    method = _BUILDERS[name](model, **options)
-    method.name, method.options = name, options
+    method = (_REGISTERED.get(name) or _BUILDERS[name])(model, **options)
+    method.model, method.name, method.options = model, name, options
     return method
 
 
 def load_method(folder: str | os.PathLike[str], model: InternalInspectorForCausalLM) -> Method:
     """The method that `Method.save` wrote to `folder`."""
-    record = read_record(Path(folder), model)
+    record = read_record(Path(folder), model.language_model)
     method = create_method(record["name"], model, **record["options"])
-    method._learned = record["learned"]
-    method._load_files(Path(folder))
+    restore(method, record, Path(folder))
     return method
 
 
+def known_names() -> list[str]:
+    return [*METHODS, *_REGISTERED]
+
+
 def check_name(name: str) -> None:
-    if name not in METHODS:
-        raise ValueError(f"Unknown method {name!r}. The methods are: {', '.join(METHODS)}.")
+    if name not in known_names():
+        raise SettingError(
+            f"Unknown method {name!r}. The methods are: {', '.join(known_names())}. One of your own "
+            "needs `register_method` first."
+        )

@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,22 +11,25 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from i2_hf.capture.features import FeatureSpec
-from i2_hf.capture.reader import StateReader
-from i2_hf.methods.endings import FedPrompts
+from i2_hf.backends.reader import StateReader
+from i2_hf.errors import ModelError, NotFoundError
+from i2_hf.features.trace import FeatureSpec
+from i2_hf.methods.base import Splits
+from i2_hf.methods.continuations import PrefilledPrompts
 from i2_hf.methods.extras import require
 from i2_hf.methods.losses import LOSSES
-from i2_hf.storage import staged
+from i2_hf.methods.ranker import Unscaled
+from i2_hf.training.dataset import StateDataset
 from i2_hf.training.fitting import run_quietly
 
 _FOLDER = "adapter"
 _LORA: dict[str, Any] = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 _ARGUMENTS: dict[str, Any] = {"learning_rate": 3e-4, "num_train_epochs": 2}
-_LESSONS_PER_STEP, _TOKENS_AT_ONCE = 8, 1_024
+_EXAMPLES_PER_STEP, _TOKENS_AT_ONCE = 8, 1_024
 _FEWEST_STATES = FeatureSpec(("prompt",), (0,), ("residual",))
 
 
-class Lesson(NamedTuple):
+class TuningExample(NamedTuple):
     prompt: list[int]
     options: list[list[int]]  # the right one first
 
@@ -38,7 +42,7 @@ class Tuner:
     ) -> None:
         require("peft", "Fine-tuning")
         if base.language_model is not base.model or base.compiled:
-            raise ValueError("Fine-tuning needs the plain model: merge its adapters, and do not compile it.")
+            raise ModelError("Fine-tuning needs the plain model: merge its adapters, and do not compile it.")
         self._base, self._lora, self._arguments = base, _LORA | (lora or {}), _ARGUMENTS | (arguments or {})
 
     def new(self) -> StateReader:
@@ -50,19 +54,23 @@ class Tuner:
             return _reader(get_peft_model(self._twin(), LoraConfig(**self._lora)))
 
     def load(self, method_folder: Path) -> StateReader:
-        from peft import PeftModel
+        from peft import LoraConfig, PeftModel
 
         # Checked here, since peft would go on to look for a pickle, and then on the Hub.
         if not (method_folder / _FOLDER / "adapter_model.safetensors").is_file():
-            raise FileNotFoundError(f"{method_folder} holds no fine-tuned adapter.")
-        return _reader(PeftModel.from_pretrained(self._twin(), method_folder / _FOLDER, is_trainable=True))
+            raise NotFoundError(f"{method_folder} holds no fine-tuned adapter.")
+        config = LoraConfig.from_pretrained(str(method_folder / _FOLDER))
+        config.megatron_config = None  # With one, peft imports the module that the file names.
+        twin = PeftModel.from_pretrained(
+            self._twin(), method_folder / _FOLDER, is_trainable=True, config=config
+        )
+        return _reader(twin)
 
     def save(self, tuned: StateReader, method_folder: Path) -> None:
-        with staged(method_folder / _FOLDER) as staging:
-            tuned.language_model.save_pretrained(staging, save_embedding_layers=False)
-            (staging / "README.md").unlink(missing_ok=True)
+        tuned.language_model.save_pretrained(method_folder / _FOLDER, save_embedding_layers=False)
+        (method_folder / _FOLDER / "README.md").unlink(missing_ok=True)
 
-    def train(self, tuned: StateReader, lessons: Sequence[Lesson], loss: str) -> list[float]:
+    def train(self, tuned: StateReader, tuning_examples: Sequence[TuningExample], loss: str) -> list[float]:
         """Returns the mean loss of each tenth of the steps."""
         from transformers import Trainer, TrainingArguments
 
@@ -70,12 +78,13 @@ class Tuner:
         fixed |= {"remove_unused_columns": False, "dataloader_pin_memory": False}
         defaults = {"use_cpu": tuned.device.type == "cpu", "warmup_steps": 0.05}
         if "per_device_train_batch_size" not in self._arguments:
-            defaults |= _batching(lessons)
+            defaults |= _batching(tuning_examples)
         settings = defaults | self._arguments | fixed
         with tempfile.TemporaryDirectory() as unused:
             args = TrainingArguments(unused, **settings)
-            args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split lists of token ids.
-            trainer = Trainer(_Student(tuned, LOSSES[loss]), args, _collate, lessons)
+            # DataParallel cannot split lists of token ids, and no argument turns it off.
+            args._n_gpu = min(args.n_gpu, 1)  # noqa: SLF001
+            trainer = Trainer(_LossModule(tuned, LOSSES[loss]), args, _collate, tuning_examples)
             with _in_training(tuned):
                 run_quietly(trainer, f"Fine-tuning ({loss})")
         return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
@@ -86,8 +95,28 @@ class Tuner:
         return copy.deepcopy(model, {id(weight): copy.copy(weight) for weight in model.parameters()})
 
 
-class _Student(nn.Module):
-    """Lessons in, a loss out: what the Trainer expects of a model."""
+class FineTunedRanker(Unscaled):
+    """Its `reader` is that of a twin, which `tuner` trains to give the right replies."""
+
+    saved_attributes = ("losses",)
+    tuner: Tuner
+
+    @abstractmethod
+    def tuning_examples(self, rows: StateDataset) -> list[TuningExample]: ...
+
+    def train(self, splits: Splits) -> None:
+        tuning_examples, self.reader = self.tuning_examples(splits["train"]), self.tuner.new()
+        self.losses = {"qa": self.tuner.train(self.reader, tuning_examples, "qa")}
+
+    def save_files(self, folder: Path) -> None:
+        self.tuner.save(self.reader, folder)
+
+    def load_files(self, folder: Path) -> None:
+        self.reader = self.tuner.load(folder)
+
+
+class _LossModule(nn.Module):
+    """Token ids in, a loss out: what the Trainer expects of a model."""
 
     def __init__(self, reader: StateReader, loss: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -108,20 +137,23 @@ class _Student(nn.Module):
             torch.autocast(self.reader.device.type, torch.bfloat16, mixed),
             disable_input_dtype_casting(self.twin, mixed),
         ):
-            return {"loss": self.loss(FedPrompts(self.reader, prompts).scores(options))}
+            return {"loss": self.loss(PrefilledPrompts(self.reader, prompts).scores(options))}
 
 
-def _batching(lessons: Sequence[Lesson]) -> dict[str, int]:
-    """Long lessons take a step in parts: every option holds its prompt's keys and values for the gradient."""
-    longest = max(sum(len(one.prompt) + len(option) for option in one.options) for one in lessons)
-    size = _LESSONS_PER_STEP
+def _batching(tuning_examples: Sequence[TuningExample]) -> dict[str, int]:
+    """Long examples take a step in parts: an option holds its prompt's keys and values for the gradient."""
+    longest = max(sum(len(one.prompt) + len(option) for option in one.options) for one in tuning_examples)
+    size = _EXAMPLES_PER_STEP
     while size > 1 and size * longest > _TOKENS_AT_ONCE:
         size //= 2
-    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": _LESSONS_PER_STEP // size}
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": _EXAMPLES_PER_STEP // size}
 
 
-def _collate(lessons: list[Lesson]) -> dict[str, Any]:
-    return {"prompts": [one.prompt for one in lessons], "options": [one.options for one in lessons]}
+def _collate(tuning_examples: list[TuningExample]) -> dict[str, Any]:
+    return {
+        "prompts": [one.prompt for one in tuning_examples],
+        "options": [one.options for one in tuning_examples],
+    }
 
 
 def _reader(twin: Any) -> StateReader:
@@ -132,7 +164,7 @@ def _reader(twin: Any) -> StateReader:
 @contextmanager
 def _in_training(tuned: StateReader) -> Iterator[None]:
     """The adapter learns in float32, and runs in the model's own dtype."""
-    model, attention = tuned.model, tuned.model.config._attn_implementation
+    model, attention = tuned.model, tuned.model.config._attn_implementation  # noqa: SLF001
     dtype = model.get_input_embeddings().weight.dtype
     _cast_adapter(model, torch.float32)
     if tuned.device.type == "cpu":  # Its fused attention has a slow backward pass.

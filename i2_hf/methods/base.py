@@ -1,28 +1,23 @@
-"""The interface of a confidence method, and its storage."""
+"""The interface of a confidence method."""
 
-import json
 import math
 import os
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from i2_hf.capture.features import FeatureSpec
-from i2_hf.capture.identity import check_match, describe
 from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TESTING, Data, load_data
-from i2_hf.files import write_text
+from i2_hf.errors import DataError, DataWarning, SettingError
+from i2_hf.features.trace import FeatureSpec
+from i2_hf.methods.saving import save_method
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.dataset import StateDataset
+from i2_hf.training.evaluation import answer_rows
 
-METHOD_VERSION = 1
-RECORD = "method.json"
 _SPLITS = ("train", "validation", "calibration")
-# A method keeps what it took from these in its own folder.
-_UNSAVED_OPTIONS = ("corpus", "start_from")
 
 Splits = Mapping[str, StateDataset]
 
@@ -39,48 +34,48 @@ class Prediction:
     confidence: float  # NaN where the model was asked for one, and its reply was none
     correct: bool | None
     candidates: tuple[Candidate, ...] = ()  # likeliest first, from a method that picks among them
-    _rank: float = field(default=math.nan, repr=False)  # see `Scores.rank`
+    # Orders answers as `confidence` does, without rounding to 0 or 1. If NaN, `confidence` serves.
+    rank: float = field(default=math.nan, repr=False)
 
 
-class Method(ABC):
+class Method:
     """A way to put a confidence on an answer.
 
     Most methods judge the language model's own answer. One with `changes_answer` picks an answer
     itself, so its accuracy is its own too. One without `needs_labels` works before `fit`.
+
+    A method of your own overrides `fit` and `answer`; see `register_method`. `save` keeps its
+    attributes, or those in `saved_attributes`, if they are JSON values or NumPy arrays.
     """
 
     name: str
     options: dict[str, Any]
     changes_answer: bool = False
     needs_labels: bool = True
-    _reads: FeatureSpec | None = None  # the cached states that it needs
+    saved_attributes: Sequence[str] | None = None
+    fitted: bool = False
 
     def __init__(self, model: InternalInspectorForCausalLM) -> None:
         self.model = model
-        self._reader = model._reader  # runs its further passes
-        self._learned: dict[str, Any] = {}  # JSON values
+        self.reader = model.reader  # runs its further passes
 
     def fit(self, states: Splits) -> Self:
         """Learn and calibrate on the splits that `collect_states` returns. "test" is not read."""
         if missing := [name for name in _SPLITS if not states.get(name)]:
-            raise ValueError(f"Fitting a method needs answers in the splits {missing} too.")
-        self._learned = {}
-        try:
-            self._fit({name: states[name] for name in _SPLITS})
-        except BaseException:
-            self._learned = {}
-            raise
+            raise DataError(f"Fitting a method needs answers in the splits {missing} too.")
+        self.fitted = False
+        self.learn({name: states[name] for name in _SPLITS})
+        self.fitted = True
         return self
 
     def answer(self, data: Any, **reading: Any) -> list[Prediction]:
         """Each answer with its confidence, for a split or any data that `collect_states` takes."""
         self._check_fitted()
-        if not isinstance(data, StateDataset):
-            data = load_data(data, FOR_TESTING, **reading).for_tasks(list(self.model.config.prompts or ()))
-        predictions = self._predict(data)
+        predictions = self.predict(self._load(data, **reading))
         if unread := sum(math.isnan(prediction.confidence) for prediction in predictions):
             warnings.warn(
                 f"{self.name}: {unread:,} of {len(predictions):,} replies were no confidence. Theirs is NaN.",
+                DataWarning,
                 stacklevel=2,
             )
         return predictions
@@ -88,63 +83,53 @@ class Method(ABC):
     def score(self, data: Any, **reading: Any) -> list[float]:
         """The confidence of each of the language model's own answers, or of those that `data` holds."""
         if self.changes_answer:
-            raise ValueError(
+            raise SettingError(
                 f"{self.name!r} picks its own answers, so its confidence is not of the model's. "
                 "Call `answer`, which gives both."
             )
         return [prediction.confidence for prediction in self.answer(data, **reading)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write what `load_method` reads, in place of any method that is in `folder`."""
         self._check_fitted()
-        self._save_files(Path(folder))
-        record = {
-            "format_version": METHOD_VERSION,
-            "name": self.name,
-            "options": {key: value for key, value in self.options.items() if key not in _UNSAVED_OPTIONS},
-            "base_model": self.model.config.base_model_name_or_path,
-            "language_model": describe(self.model.language_model),
-            "learned": self._learned,
-        }
-        write_text(Path(folder, RECORD), json.dumps(record, default=os.fspath))
+        save_method(self, Path(folder))
 
-    @abstractmethod
-    def _fit(self, splits: Splits) -> None:
-        """Fill `_learned`."""
+    def answered(self, data: Any, **reading: Any) -> StateDataset:
+        """What `answer` was given, as rows with the language model's answers. A split is that already."""
+        data = self._load(data, **reading)
+        return data if isinstance(data, StateDataset) else answer_rows(self.model, data)
 
-    @abstractmethod
-    def _predict(self, data: Data | StateDataset) -> list[Prediction]: ...
+    def learn(self, splits: Splits) -> None:
+        """What `fit` does once it has checked the splits."""
 
-    def _check(self, examples: Sequence[Example]) -> None:
-        """Refuse labelled data that it cannot be fitted on, before any of it is answered."""
-        return
+    def predict(self, data: Data | StateDataset) -> list[Prediction]:
+        """What `answer` does once it has read the data."""
+        raise NotImplementedError(f"{type(self).__name__} must override `answer` or `predict`.")
 
-    def _save_files(self, folder: Path) -> None:
-        """For what is too large for `_learned`."""
-        return
+    def check_data(self, examples: Sequence[Example]) -> None:
+        """Raise ValueError for data that does not suit it. `compare` asks before anything is answered."""
 
-    def _load_files(self, folder: Path) -> None:
-        return
+    def states_needed(self) -> FeatureSpec | None:
+        """The states that `compare` should cache for it, beyond those of its model's own probe."""
+        return None
+
+    def save_files(self, folder: Path) -> None:
+        """Write, into an empty folder, whatever the saved attributes cannot hold."""
+
+    def load_files(self, folder: Path) -> None:
+        """Read what `save_files` wrote. The saved attributes are set by then."""
+
+    def _load(self, data: Any, **reading: Any) -> Data | StateDataset:
+        if isinstance(data, StateDataset):
+            return data
+        return load_data(data, FOR_TESTING, **reading).for_tasks(list(self.model.config.prompts or ()))
 
     def _check_fitted(self) -> None:
-        if self.needs_labels and not self._learned:
-            raise ValueError(f"The method {self.name!r} is not fitted. Call `fit` first.")
+        # Of a `fit` that is overridden, we cannot tell whether it has run.
+        if self.needs_labels and not self.fitted and type(self).fit is Method.fit:
+            raise SettingError(f"The method {self.name!r} is not fitted. Call `fit` first.")
 
 
 def held_out(splits: Splits) -> StateDataset:
     """The rows that calibrate a method: the same as for a probe."""
     return splits["calibration"] + splits["validation"]
-
-
-def read_record(folder: Path, model: InternalInspectorForCausalLM) -> dict[str, Any]:
-    if not (folder / RECORD).is_file():
-        raise FileNotFoundError(f"{folder} holds no saved method: it has no {RECORD}.")
-    try:
-        record = dict(json.loads((folder / RECORD).read_bytes()))
-        newer = record["format_version"] > METHOD_VERSION
-        _ = newer or [record[key] for key in ("name", "options", "base_model", "language_model", "learned")]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / RECORD} is damaged: {error!r}.") from error
-    if newer:
-        raise ValueError(f"{folder} was saved in a newer format. Upgrade i2-hf to open it.")
-    check_match(record["language_model"], record["base_model"], model.language_model)
-    return record

@@ -1,14 +1,13 @@
 """Contrast-consistent search (Burns et al. 2023): a direction on which a claim and its denial disagree."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from i2_hf.calibration.scaling import fit_scaling
-from i2_hf.capture.features import FeatureSpec, Trace
-from i2_hf.capture.reader import StateReader
-from i2_hf.capture.requests import Choose
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose
+from i2_hf.features.trace import FeatureSpec, Trace
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
 from i2_hf.methods.ranker import Ranker
@@ -16,41 +15,56 @@ from i2_hf.methods.verdicts import verdict_requests
 from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.probe.calibration import fit_scaling
 from i2_hf.training.dataset import StateDataset
 
 _RESTARTS, _STEPS = 10, 1000
 
 
+class Direction(NamedTuple):
+    layer: int
+    sign: int
+    mean: list[list[float]]  # (2, hidden), as is `scale`
+    scale: list[list[float]]
+    weight: list[float]
+    bias: float
+
+    def belief(self, pairs: Tensor) -> Floats:
+        """(p+ + 1 - p-) / 2, less the constant 1/2. `pairs` is (rows, 2, layers, hidden)."""
+        states = (pairs[:, :, self.layer] - torch.tensor(self.mean)) / torch.tensor(self.scale)
+        true, false = (states @ torch.tensor(self.weight) + self.bias).double().sigmoid().unbind(1)
+        return (self.sign * (true - false) / 2).numpy()
+
+
 class ContrastConsistentSearch(Ranker):
     """It trains without labels. The training labels then pick its sign, and one of two layers."""
+
+    saved_attributes = ("scaling", *Direction._fields)
 
     def __init__(self, model: InternalInspectorForCausalLM, training_rows: int = 500) -> None:
         super().__init__(model)
         self.training_rows = training_rows
         depth = model.config.language_model["num_hidden_layers"]
         layers = tuple(sorted({int(0.6 * depth), depth - 1}))
-        self._reader = StateReader(model.language_model, FeatureSpec(("answer_last",), layers, ("residual",)))
+        self.reader = StateReader(model.language_model, FeatureSpec(("answer_last",), layers, ("residual",)))
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
+    def train(self, splits: Splits) -> None:
         rows = splits["train"].sample(self.training_rows)
-        candidates = []
-        for layer, states in enumerate(self._pairs(rows).unbind(2)):
+        pairs, found = self._pairs(rows), []
+        for layer, states in enumerate(pairs.unbind(2)):
             # Each side has its own mean, or the direction would only tell "True" from "False".
             mean, scale = states.mean(0), states.std(0, correction=0).clamp(min=1e-6)
             weight, bias = _search((states - mean) / scale)
-            tensors = {"mean": mean, "scale": scale, "weight": weight, "bias": bias}
-            for sign in (1, -1):
-                learned = {"layer": layer, "sign": sign} | {name: t.tolist() for name, t in tensors.items()}
-                candidates.append((_belief(states, learned), learned))
-        belief, learned = max(candidates, key=lambda one: _auroc(one[0], rows))
-        return learned | {"scaling": fit_scaling(belief, rows.correct)}
+            values = mean.tolist(), scale.tolist(), weight.tolist(), bias.item()
+            found += [Direction(layer, sign, *values) for sign in (1, -1)]
+        best = max(found, key=lambda direction: _auroc(direction.belief(pairs), rows))
+        vars(self).update(best._asdict(), scaling=fit_scaling(best.belief(pairs), rows.correct))
 
-    def _calibrate(self, rows: StateDataset) -> dict[str, Any]:
+    def calibrate(self, rows: StateDataset) -> None:
         """The search saw no label, so its own rows served, which saves a pass over these."""
-        return dict(self._learned["scaling"])
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        return _belief(self._pairs(rows)[:, :, self._learned["layer"]], self._learned)
+    def rank(self, rows: StateDataset) -> Floats:
+        return Direction(*(getattr(self, name) for name in Direction._fields)).belief(self._pairs(rows))
 
     def _pairs(self, rows: StateDataset) -> Tensor:
         """(rows, 2, layers, hidden): the states at "True" and at "False"."""
@@ -59,19 +73,11 @@ class ContrastConsistentSearch(Ranker):
             return torch.stack([trace.states[-1, :, 0] for trace in traces])
 
         requests = verdict_requests(self.model, rows)
-        return torch.stack(read_options(self._reader, requests, last_states, self.name))
+        return torch.stack(read_options(self.reader, requests, last_states, self.name))
 
 
 def _auroc(belief: Floats, rows: StateDataset) -> float:
     return point_figures(Scores(belief + 0.5, belief), rows.correct)["auroc"]
-
-
-def _belief(pairs: Tensor, learned: dict[str, Any]) -> Floats:
-    """(p+ + 1 - p-) / 2, less the constant 1/2, with the learned sign."""
-    mean, scale, weight, bias = (torch.tensor(learned[name]) for name in ("mean", "scale", "weight", "bias"))
-    true, false = (((pairs - mean) / scale) @ weight + bias).double().sigmoid().unbind(1)
-    belief: Floats = (learned["sign"] * (true - false) / 2).numpy()
-    return belief
 
 
 @torch.enable_grad()

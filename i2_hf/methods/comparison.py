@@ -6,25 +6,28 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from i2_hf.capture.hooks import watch
-from i2_hf.data.example import Example
-from i2_hf.data.graders import GraderFunction
+from i2_hf.backends.hooks import watch
+from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
-from i2_hf.methods import METHODS, Method, Prediction, check_name, create_method
+from i2_hf.errors import CalibrationWarning, DataError, DataWarning, DriftWarning, SettingError
+from i2_hf.labeling.graders import GraderFunction
+from i2_hf.methods import Method, Prediction, check_name, create_method, known_names
 from i2_hf.methods.probes import saved_probe
+from i2_hf.methods.records import ComparedMethods, Cost
 from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import ece
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.collection import plan_splits
+from i2_hf.training.collector import Collector
 from i2_hf.training.dataset import StateDataset, identities
-from i2_hf.training.evaluation import collector_for
+from i2_hf.training.evaluation import labeler_for
 
-BASELINE = "logprob"
+LOGPROBS, NO_STATES = ("logprob", "mean-logprob"), "no-states"
 SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}
 CANDIDATE_BINS = 20
 # They suit any data, and none takes many times longer than answering does. The rest run when named.
@@ -32,6 +35,8 @@ _QUICK = (
     *("raw-probability", "logprob", "mean-logprob", "entropy", "temperature", "self-evaluation", "ccs"),
     *("saplma-final", "saplma-middle", "probe"),
 )
+# A further pass over a long answer and its passages costs as much as scoring it did.
+_QUICK_FOR_LONG_ANSWERS = ("entropy", "saplma-final", "saplma-middle", "probe")
 
 
 def compare(
@@ -46,26 +51,38 @@ def compare(
     cache_dir: str | os.PathLike[str] | None = None,
     max_new_tokens: int | None = None,
     **reading: Any,
-) -> dict[str, Any]:
+) -> ComparedMethods:
     """Fit `methods` on three quarters of `data`, and measure them on the rest.
 
-    `model` gives the language model and the prompt. `methods` are names from
-    `i2_hf.methods.METHODS`, or "all" for each that suits the data; "logprob" is always among them.
+    `model` gives the language model and the prompt. `methods` are names from `i2_hf.methods.METHODS`
+    or `register_method`, or "all" for each that suits the data. "logprob", "mean-logprob" and
+    "no-states" are always among them, and `better_logprob` in the result names one of the first two.
     `options` has those of `create_method`, by method. `probes` are trained probes, or their folders
     or Hub ids, and are measured as they are. The rest is as for `collect_states`.
+
+    Example:
+        results = compare(model, "questions.csv", methods=["probe"])
+        print(results["methods"]["probe"]["versus"]["no-states"]["auroc"])
     """
-    names = method_names(methods)
-    if unused := (options or {}).keys() - names.keys():
-        raise ValueError(f"There are options for {sorted(unused)}, which `methods` does not name.")
     data = load_data(data, FOR_TRAINING, **reading).gradable().for_tasks(list(model.config.prompts or ()))
+    long_answers = any(example.task == LONG_ANSWER for example in data.examples)
+    names = method_names(_QUICK_FOR_LONG_ANSWERS if methods is None and long_answers else methods)
+    if unused := (options or {}).keys() - names.keys():
+        raise SettingError(f"There are options for {sorted(unused)}, which `methods` does not name.")
     plan = plan_splits(data.examples, SHARES, seed)
     fresh = _usable(model, names, options or {}, data.examples)
     inspectors = _named_probes(model, probes)
     saved = {name: saved_probe(model, inspector) for name, inspector in inspectors.items()}
+    for name, inspector in inspectors.items():
+        if inspector.config.sentences != long_answers:
+            own, found = ("sentences", "short") if inspector.config.sentences else ("whole answers", "long")
+            raise DataError(f"{name} is a probe for {own}, and this data has {found} answers. Leave it out.")
 
     # One pass caches the states of every method.
-    wide = _reading_for(model, (fresh | saved).values())
-    answered = collector_for(wide, data, grader, cache_dir, max_new_tokens).collect(data, for_training=True)
+    wide = _reading_for(model, (fresh | saved).values(), long_answers)
+    answered = Collector(wide, labeler_for(wide, data, grader), cache_dir, max_new_tokens).collect(
+        data, for_training=True
+    )
     splits = {name: answered.select(rows) for name, rows in plan.items()}
     test = splits["test"]
     for name, inspector in inspectors.items():
@@ -75,37 +92,44 @@ def compare(
     for name, method in (fresh | saved).items():
         predictions[name], costs[name] = measure(method, test, splits if name in fresh else None)
     scores = {name: scores_of(own) for name, own in predictions.items()}
-    labels = {name: np.array([bool(one.correct) for one in own]) for name, own in predictions.items()}
-    results = compare_scores(scores, test.correct, labels)
+    picking = (name for name, method in fresh.items() if method.changes_answer)
+    labels = {name: np.array([bool(one.correct) for one in predictions[name]]) for name in picking}
+    results = cast(ComparedMethods, compare_scores(scores, test.correct, labels, test.groups))
     for name, method in (fresh | saved).items():
-        own = results["methods"][name]
-        own |= {"changes_answer": method.changes_answer, "cost": costs[name]}
+        figures = results["methods"][name]
+        figures["changes_answer"], figures["cost"] = method.changes_answer, costs[name]
         if candidates := [candidate for one in predictions[name] for candidate in one.candidates]:
             _, probabilities, correct = zip(*candidates, strict=True)
-            own["candidate_ece"] = ece(probabilities, correct, CANDIDATE_BINS)
+            figures["candidate_ece"] = ece(probabilities, correct, CANDIDATE_BINS)
+    results["better_logprob"] = max(LOGPROBS, key=lambda name: results["methods"][name]["auroc"] or 0)
     return results
 
 
 def method_names(methods: str | Sequence[str] | None) -> dict[str, bool]:
     """The methods to run, each with whether it was asked for by its own name."""
     given = [methods] if isinstance(methods, str) else _QUICK if methods is None else methods
-    names = {BASELINE, *(name for entry in given for name in entry.replace(",", " ").split())}
+    names = {*LOGPROBS, NO_STATES, *(name for entry in given for name in entry.replace(",", " ").split())}
     for name in names - {"all"}:
         check_name(name)
-    return {name: name in names for name in METHODS if name in names or "all" in names}
+    return {name: name in names for name in known_names() if name in names or "all" in names}
 
 
 def measure(
     method: Method, test: StateDataset, splits: Mapping[str, StateDataset] | None
-) -> tuple[list[Prediction], dict[str, float]]:
+) -> tuple[list[Prediction], Cost]:
     """Fit on `splits`, if given, and answer. The costs are on top of the model's own answer."""
     start = time.perf_counter()
     if splits is not None:
         method.fit(splits)
     fitted, tokens = time.perf_counter(), []
-    embeddings = method._reader.model.get_input_embeddings()
-    with watch([embeddings], lambda _, output: tokens.append(output.shape[:-1].numel())):
-        predictions = method._predict(test)
+    reader = getattr(method, "reader", method.model.reader)
+    with watch(
+        [reader.model.get_input_embeddings()], lambda _, output: tokens.append(output.shape[:-1].numel())
+    ):
+        # `predict` does not warn of unreadable replies, which the results count.
+        predictions = method.predict(test) if type(method).answer is Method.answer else method.answer(test)
+    if len(predictions) != len(test) or any(one.confidence < 0 or one.confidence > 1 for one in predictions):
+        raise SettingError(f"{method.name} must give each of {len(test):,} rows a confidence from 0 to 1.")
     return predictions, {
         "fit_seconds": fitted - start,
         "seconds_per_answer": (time.perf_counter() - fitted) / len(test),
@@ -114,7 +138,9 @@ def measure(
 
 
 def scores_of(predictions: Sequence[Prediction]) -> Scores:
-    return Scores(*np.array([(one.confidence, one._rank) for one in predictions]).T)
+    confidence = np.array([one.confidence for one in predictions])
+    rank = np.array([one.rank for one in predictions])
+    return Scores(confidence, np.where(np.isnan(rank), confidence, rank))
 
 
 def _usable(
@@ -127,25 +153,27 @@ def _usable(
     for name, by_name in names.items():
         try:
             method = create_method(name, model, **options.get(name, {}))
-            method._check(examples)
+            method.check_data(examples)
             methods[name] = method
         except (ValueError, ImportError) as error:
             if by_name:
                 raise
             left_out[str(error)].append(name)
     for reason, own in left_out.items():
-        warnings.warn(f"Left out {', '.join(own)}. {reason}", stacklevel=3)
+        warnings.warn(f"Left out {', '.join(own)}. {reason}", DataWarning, stacklevel=3)
     return methods
 
 
 def _reading_for(
-    model: InternalInspectorForCausalLM, methods: Iterable[Method]
+    model: InternalInspectorForCausalLM, methods: Iterable[Method], sentences: bool
 ) -> InternalInspectorForCausalLM:
     """A stand-in for `model` that asks as it does, and reads all that `methods` read."""
-    specs = [asdict(spec) for spec in (model._reader.spec, *(m._reads for m in methods)) if spec]
-    axes: dict[str, Any] = {axis: [value for spec in specs for value in spec[axis]] for axis in specs[0]}
+    specs = [asdict(spec) for spec in (model.reader.spec, *(m.states_needed() for m in methods)) if spec]
+    axes: dict[str, Any] = {
+        axis: [value for spec in specs for value in spec[axis]] for axis in specs[0] if axis != "sentences"
+    }
     wide = type(model).from_base_model(
-        model.language_model, model.tokenizer, prompt=model.config.prompt, **axes
+        model.language_model, model.tokenizer, prompt=model.config.prompt, sentences=sentences, **axes
     )
     wide.config.prompts, wide.config.training = model.config.prompts, model.config.training
     return wide
@@ -159,17 +187,20 @@ def _named_probes(
         if isinstance(probe, InternalInspectorForCausalLM):
             named[f"probe {number}"] = probe
         else:
-            name = f"./{probe}" if str(probe) in METHODS else str(probe)
+            name = f"./{probe}" if str(probe) in known_names() else str(probe)
             named[name] = InternalInspectorForCausalLM.from_pretrained(probe, model.language_model)
     return named
 
 
 def _warn_if_unfair(name: str, probe: InternalInspectorForCausalLM, test: StateDataset) -> None:
-    if seen := probe._seen.fitted & identities(test):
+    if seen := probe.seen_rows.fitted & identities(test):
         warnings.warn(
             f"{len(seen):,} of the {len(test):,} test questions trained or calibrated {name}, so its "
             "figures are too good. Compare on other questions.",
+            CalibrationWarning,
             stacklevel=3,
         )
     if any((probe.config.prompts or {}).get(task) != own for task, own in test.provenance.prompts.items()):
-        warnings.warn(f"{name} was trained with another prompt, and may do worse here.", stacklevel=3)
+        warnings.warn(
+            f"{name} was trained with another prompt, and may do worse here.", DriftWarning, stacklevel=3
+        )

@@ -2,7 +2,9 @@
 
 from importlib.util import find_spec
 
+from i2_hf.errors import MissingExtraError
+
 
 def require(library: str, purpose: str) -> None:
     if find_spec(library) is None:
-        raise ImportError(f"{purpose} needs {library}: pip install {library}, or the extra i2-hf[methods].")
+        raise MissingExtraError(f"{purpose} needs {library}: pip install {library}, or the extra `methods`.")

@@ -1,6 +1,5 @@
 """Further passes of the language model, for the methods that need more than the cached states."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -9,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2_hf.asking import Asker
-from i2_hf.capture.batching import DECODING_TOKENS, gather
-from i2_hf.capture.content import Completion
-from i2_hf.capture.decoding import decode, trace_options
-from i2_hf.capture.features import Trace
-from i2_hf.capture.reader import StateReader
-from i2_hf.capture.requests import Choose, Replay
+from i2_hf.backends.batching import gather
+from i2_hf.backends.decoding import decode, trace_options
+from i2_hf.backends.reader import StateReader, whole
+from i2_hf.backends.requests import Choose, Replay, replay_of
 from i2_hf.data.example import Example
+from i2_hf.errors import DataError
+from i2_hf.features.trace import Trace, distribution
+from i2_hf.inference.request_builder import RequestBuilder
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.progress import progress_bar
+from i2_hf.runtime.progress import progress_bar
+from i2_hf.training.cached_backend import CachedBackend
 from i2_hf.training.dataset import StateDataset
-from i2_hf.training.filling import fill
 
 Result = TypeVar("Result")
 
@@ -30,21 +29,31 @@ class Sample(NamedTuple):
     mean_logprob: float
 
 
-def asker_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> Asker:
+def builder_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> RequestBuilder:
     """Asks as `rows` were asked."""
-    config = copy.copy(model.config)
-    config.prompts = rows.provenance.prompts
-    return Asker(config, model._reader, model.tokenizer)
+    return RequestBuilder(
+        model.config, model.generation_config, model.reader, model.tokenizer, prompts=rows.provenance.prompts
+    )
 
 
 def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
     """`rows` with the states that `model` reads. Those not in the cache cost one forward pass."""
-    spec = model._reader.spec
+    spec = model.reader.spec
+    if spec.sentences != rows.spec.sentences:
+        kinds = {True: "sentences", False: "whole answers"}
+        raise DataError(
+            f"The probe is for {kinds[spec.sentences]}, and these rows were collected for "
+            f"{kinds[rows.spec.sentences]}. Use data of its own kind."
+        )
     if all(row.stored.spec.holds(spec) for row in rows.rows):
         return rows.reading(spec)
-    asker = asker_of(model, rows)
-    requests = [Replay(asker.request(row.example).prompt, row.completion) for row in rows.rows]
-    filled = zip(rows.rows, fill(rows.provenance.cache, asker.reader, requests, "Reading"), strict=True)
+    builder = builder_of(model, rows)
+    requests = [replay_of(builder.request(row.example), row.completion) for row in rows.rows]
+    filled = zip(
+        rows.rows,
+        CachedBackend(rows.provenance.cache, builder.reader, "Reading").store(requests),
+        strict=True,
+    )
     return replace(rows, rows=[replace(row, stored=stored) for row, (_, stored) in filled], spec=spec)
 
 
@@ -65,23 +74,28 @@ def read_options(
         traces = trace_options(reader, [r.prompt for r in own], [r.options for r in own])
         return [keep(*pair).float().cpu() for pair in zip(own, traces, strict=True)]
 
-    return in_batches(read, [r.size * len(r.options) for r in requests], DECODING_TOKENS, label)
+    sizes = [request.size * len(request.options) for request in requests]
+    return in_batches(read, sizes, reader.limits.batch_tokens, label)
 
 
-def sample_answers(asker: Asker, example: Example, count: int) -> list[Sample]:
+def sample_answers(builder: RequestBuilder, example: Example, count: int) -> list[Sample]:
     """Answers drawn at temperature 1. The question seeds them, so its neighbours have no say."""
     example = replace(example, response=None)
-    request = asker.request(example)
+    request = builder.request(example)
     assert not isinstance(request, Replay)
     sampler = torch.Generator().manual_seed(int(example.identity, 16))
+
+    def pick(logits: Tensor) -> Tensor:
+        return distribution(logits)[0].exp().cpu().multinomial(1, generator=sampler)[:, 0].to(logits.device)
+
     if isinstance(request, Choose):
-        [traces] = trace_options(asker.reader, [request.prompt], [request.options])
+        [traces] = trace_options(builder.reader, [request.prompt], [request.options])
         chances = torch.stack([trace.logprobs.sum() for trace in traces]).softmax(0).cpu()
         picks = chances.multinomial(count, replacement=True, generator=sampler).tolist()
-        drawn = [(Completion(request.options[i], 0, len(request.options[i]), True), traces[i]) for i in picks]
+        drawn = [(whole(request.options[i]), traces[i]) for i in picks]
     else:
-        drawn = decode(asker.reader, [request.prompt] * count, request.stops, request.max_new_tokens, sampler)
+        drawn = decode(builder.reader, [replace(request, settings={})] * count, pick)
     return [
-        Sample(asker.text(example, request, completion), float(np.mean(trace.logprobs.tolist() or 0)))
+        Sample(builder.text(example, request, completion), float(np.mean(trace.logprobs.tolist() or 0)))
         for completion, trace in drawn
     ]

@@ -1,16 +1,22 @@
 """Our probes as methods."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from i2_hf.capture.identity import check_match
+from i2_hf.backends.identity import check_match
+from i2_hf.data.example import LONG_ANSWER, Example
+from i2_hf.errors import DataError, SettingError
+from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import with_states
 from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.judging import judge, scaling_of
+from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
+from i2_hf.probe.configuration import InternalInspectorConfig, with_preset
 from i2_hf.training.dataset import StateDataset
+from i2_hf.training.evaluation import answer_rows
 from i2_hf.training.fitting import train_quietly
 
 _FOLDER = "probe"
@@ -19,13 +25,22 @@ _FOLDER = "probe"
 class ProbeMethod(Ranker):
     """A probe that is trained and calibrated already, for scoring as it is."""
 
-    def __init__(self, model: InternalInspectorForCausalLM, inspector: InternalInspectorForCausalLM) -> None:
-        super().__init__(model)
-        self._inspector, self._reads = inspector, inspector._reader.spec
+    inspector: InternalInspectorForCausalLM
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        batches = with_states(self._inspector, rows).batches()
-        return judge(self._inspector.probe, self._inspector.config, batches).logit
+    def states_needed(self) -> FeatureSpec:
+        return self.inspector.reader.spec
+
+    def answered(self, data: Any, **reading: Any) -> StateDataset:
+        if isinstance(data, StateDataset) or not self.inspector.config.sentences:
+            return super().answered(data, **reading)
+        return answer_rows(self.inspector, self._load(data, **reading))
+
+    def rank(self, rows: StateDataset) -> Floats:
+        return self.inspector.scorer.score(with_states(self.inspector, rows).features()).logit
+
+    def calibrate(self, rows: StateDataset) -> None:
+        """The Trainer has done it."""
+        self.scaling = self.inspector.scorer.scaling("probe")
 
 
 class TrainedProbe(ProbeMethod):
@@ -34,39 +49,41 @@ class TrainedProbe(ProbeMethod):
     def __init__(
         self, model: InternalInspectorForCausalLM, arguments: dict[str, Any] | None = None, **config: Any
     ) -> None:
-        self.model, self._arguments, self._config = model, arguments or {}, config
-        super().__init__(model, self._new_probe())
+        super().__init__(model)
+        self._arguments, self._settings = arguments or {}, with_preset(**config)
+        InternalInspectorConfig(**self._settings)
 
-    def _new_probe(self) -> InternalInspectorForCausalLM:
+    @cached_property
+    def inspector(self) -> InternalInspectorForCausalLM:  # type: ignore[override]
+        """Built on first use, as a method that is loaded brings its own."""
         model = self.model
-        inspector = type(model).from_base_model(model.language_model, model.tokenizer, **self._config)
-        inspector.config.base_model_revision = model.config.base_model_revision
-        return inspector
+        return type(model).from_base_model(model.language_model, model.tokenizer, **self._settings)
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
-        if self._inspector.config.training:
-            self._inspector = self._new_probe()
-        readable = {name: with_states(self._inspector, rows) for name, rows in splits.items()}
-        train_quietly(self._inspector, readable, **self._arguments)
-        return {}
+    def check_data(self, examples: Sequence[Example]) -> None:
+        if any(example.task == LONG_ANSWER for example in examples) and not self.states_needed().reads_answer:
+            raise DataError("A probe that reads only the prompt cannot judge the sentences of long answers.")
 
-    def _calibrate(self, rows: StateDataset) -> dict[str, Any] | None:
-        """The Trainer has done it."""
-        return scaling_of(self._inspector.config, "probe")
+    def train(self, splits: Splits) -> None:
+        if self.inspector.config.training:
+            del self.inspector
+        if splits["train"].spec.sentences:
+            read_sentences(self.inspector)
+        readable = {name: with_states(self.inspector, rows) for name, rows in splits.items()}
+        train_quietly(self.inspector, readable, **self._arguments)
 
-    def _save_files(self, folder: Path) -> None:
-        self._inspector.save_pretrained(folder / _FOLDER)
+    def save_files(self, folder: Path) -> None:
+        self.inspector.save_pretrained(folder / _FOLDER)
 
-    def _load_files(self, folder: Path) -> None:
-        self._inspector = type(self.model).from_pretrained(folder / _FOLDER, self.model.language_model)
+    def load_files(self, folder: Path) -> None:
+        self.inspector = type(self.model).from_pretrained(folder / _FOLDER, self.model.language_model)
 
 
 def saved_probe(model: InternalInspectorForCausalLM, inspector: InternalInspectorForCausalLM) -> ProbeMethod:
     config = inspector.config
     if config.training is None:
-        raise ValueError("A probe to compare must be trained. Train it first.")
+        raise SettingError("A probe to compare must be trained. Train it first.")
     if inspector.language_model is not model.language_model:
-        check_match(config.language_model or {}, config.base_model_name_or_path, model.language_model)
-    method = ProbeMethod(model, inspector)
-    method._learned = {"scaling": scaling_of(config, "probe")}
+        check_match(config.language_model, config.base_model_name_or_path, model.language_model)
+    method = ProbeMethod(model)
+    method.inspector, method.scaling, method.fitted = inspector, inspector.scorer.scaling("probe"), True
     return method

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from i2_hf.configuration import InternalInspectorConfig
 from i2_hf.methods.probes import TrainedProbe
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.encoders import register_encoder
 
 

@@ -2,11 +2,12 @@
 
 import math
 from functools import cached_property
+from itertools import compress
 
 from scipy.stats import entropy
 
-from i2_hf.data.graders.entailment import Entailment
-from i2_hf.data.graders.text import exact
+from i2_hf.labeling.graders.entailment import Entailment
+from i2_hf.labeling.graders.text import exact
 from i2_hf.methods.agreement import SamplingMethod
 from i2_hf.methods.passes import Sample
 from i2_hf.modeling import InternalInspectorForCausalLM
@@ -26,19 +27,25 @@ class SemanticEntropy(SamplingMethod):
         self.nli_model = nli_model
 
     @cached_property
-    def _entails(self) -> Entailment:
+    def _nli(self) -> Entailment:
         return Entailment(self.nli_model)
 
-    def _consistency(self, row: Answered, samples: list[Sample]) -> float:
-        def same(one: str, other: str) -> bool:
-            both_ways = ((one, [other]), (other, [one]))
-            return exact(one, [other]) or all(self._entails(*way, row.example.question) for way in both_ways)
+    def consistency(self, row: Answered, samples: list[Sample]) -> float:
+        """Each meaning is weighed by the length-normalised probability of its answers."""
+        ungrouped, weights = list(dict.fromkeys(sample.text for sample in samples)), []
+        while ungrouped:
+            first, *others = ungrouped
+            same = {first, *self._meaning_the_same(row.example.question, first, others)}
+            weights.append(sum(math.exp(one.mean_logprob) for one in samples if one.text in same))
+            ungrouped = [text for text in others if text not in same]
+        return -float(entropy(weights))
 
-        # Each meaning is named by its first answer, and weighed by length-normalised probability.
-        meanings: dict[str, float] = {}
-        meaning_of: dict[str, str] = {}
-        for text, mean_logprob in samples:
-            if text not in meaning_of:
-                meaning_of[text] = next((first for first in meanings if same(text, first)), text)
-            meanings[meaning_of[text]] = meanings.get(meaning_of[text], 0) + math.exp(mean_logprob)
-        return -float(entropy(list(meanings.values())))
+    def _meaning_the_same(self, question: str, first: str, others: list[str]) -> list[str]:
+        """A batch for one direction, and one of those that passed for the other."""
+        equal = [text for text in others if exact(text, [first])]
+        unsure = [text for text in others if text not in equal]
+        for direction in (1, -1):
+            ordered = [(text, first)[::direction] for text in unsure]
+            pairs = [(f"{question} {one}".strip(), f"{question} {other}".strip()) for one, other in ordered]
+            unsure = list(compress(unsure, self._nli.entails(pairs))) if pairs else []
+        return equal + unsure

@@ -1,7 +1,5 @@
 """Confidences that come free with the answer."""
 
-from typing import Any
-
 import numpy as np
 
 from i2_hf.methods.base import Splits
@@ -18,7 +16,7 @@ class Statistic(Ranker):
         super().__init__(model)
         self._statistic = statistic
 
-    def _rank(self, rows: StateDataset) -> Floats:
+    def rank(self, rows: StateDataset) -> Floats:
         values = rows.statistic(self._statistic)
         return -values if self._statistic.startswith("entropy") else values
 
@@ -32,11 +30,13 @@ class RawProbability(Unscaled, Statistic):
 class Constant(Unscaled):
     """The training accuracy, for every answer (Lin et al. 2022)."""
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
-        return {"accuracy": float(splits["train"].correct.mean())}
+    saved_attributes = ("accuracy",)
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        return np.full(len(rows), self._learned["accuracy"])
+    def train(self, splits: Splits) -> None:
+        self.accuracy = float(splits["train"].correct.mean())
 
-    def _confidence(self, rank: Floats) -> Floats:
+    def rank(self, rows: StateDataset) -> Floats:
+        return np.full(len(rows), self.accuracy)
+
+    def confidence(self, rank: Floats) -> Floats:
         return rank

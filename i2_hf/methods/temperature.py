@@ -1,17 +1,14 @@
 """Temperature scaling (Guo et al. 2017): one number divides the logits before the softmax."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from i2_hf.capture.batching import REPLAY_TOKENS
-from i2_hf.capture.features import Trace
-from i2_hf.capture.reader import pad_left
-from i2_hf.capture.requests import Choose
+from i2_hf.backends.batching import pad_left
+from i2_hf.backends.requests import Choose
+from i2_hf.features.trace import Trace
 from i2_hf.methods.base import Splits, held_out
-from i2_hf.methods.passes import asker_of, in_batches, read_options
+from i2_hf.methods.passes import builder_of, in_batches, read_options
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.metrics.scores import Floats
 from i2_hf.training.dataset import StateDataset
@@ -22,7 +19,9 @@ _TEMPERATURES = torch.logspace(-1.5, 1, 41)
 class TemperatureScaling(Unscaled):
     """The softmax is over each token's vocabulary, or over the options where one was chosen."""
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
+    saved_attributes = ("temperatures",)
+
+    def train(self, splits: Splits) -> None:
         """The temperatures under which the held-out rows' labels are likeliest."""
         rows = held_out(splits)
         temperatures = {"tokens": 1.0, "options": 1.0}
@@ -32,10 +31,10 @@ class TemperatureScaling(Unscaled):
             chance = logprobs.exp().clamp(1e-6, 1 - 1e-6)
             likelihood = torch.where(torch.tensor(rows.correct[indices, None]), chance, 1 - chance)
             temperatures[kind] = float(_TEMPERATURES[likelihood.log().sum(0).argmax()])
-        return {"temperatures": temperatures}
+        self.temperatures = temperatures
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        temperatures = {kind: torch.tensor([value]) for kind, value in self._learned["temperatures"].items()}
+    def rank(self, rows: StateDataset) -> Floats:
+        temperatures = {kind: torch.tensor([value]) for kind, value in self.temperatures.items()}
         rank = np.empty(len(rows))
         for indices, logprobs in self._logprobs(rows, temperatures).values():
             rank[indices] = logprobs[:, 0]
@@ -45,8 +44,8 @@ class TemperatureScaling(Unscaled):
         self, rows: StateDataset, temperatures: dict[str, Tensor]
     ) -> dict[str, tuple[list[int], Tensor]]:
         """By kind of softmax: the row numbers, and their log-probabilities (rows, temperatures)."""
-        asker = asker_of(self.model, rows)
-        requests = [asker.request(row.example) for row in rows.rows]
+        builder = builder_of(self.model, rows)
+        requests = [builder.request(row.example) for row in rows.rows]
         chosen = {i: request for i, request in enumerate(requests) if isinstance(request, Choose)}
         written = [i for i in range(len(rows)) if i not in chosen]
         answers = [rows.rows[i].completion.content for i in written]
@@ -59,25 +58,25 @@ class TemperatureScaling(Unscaled):
         @torch.no_grad()
         def over_tokens(batch: list[int]) -> list[Tensor]:
             steps = max(len(answers[i]) for i in batch) + 1
-            _, output = asker.reader.run(*pad_left([texts[i] for i in batch]), steps, use_cache=False)
+            _, output = builder.reader.run(*pad_left([texts[i] for i in batch]), steps, use_cache=False)
             return [
                 _tempered(logits[-len(answers[i]) - 1 : -1].float(), answers[i], temperatures["tokens"])
                 for i, logits in zip(batch, output.logits, strict=True)
             ]
 
+        budget = builder.reader.limits.pass_tokens if builder.reader.may_pad else 1
         found = {
             "options": (
                 list(chosen),
-                read_options(asker.reader, [*chosen.values()], over_options, self.name),
+                read_options(builder.reader, [*chosen.values()], over_options, self.name),
             ),
-            "tokens": (written, in_batches(over_tokens, list(map(len, texts)), REPLAY_TOKENS, self.name)),
+            "tokens": (written, in_batches(over_tokens, list(map(len, texts)), budget, self.name)),
         }
         return {kind: (indices, torch.stack(values)) for kind, (indices, values) in found.items() if indices}
 
 
 def _tempered(logits: Tensor, tokens: list[int], temperatures: Tensor) -> Tensor:
     """The log-probability of `tokens` under `logits` (tokens, vocabulary), at each temperature."""
-    steps = list(range(len(tokens)))
-    return torch.tensor(
-        [float((logits / t).log_softmax(1)[steps, tokens].sum()) for t in temperatures.tolist()]
-    )
+    chosen = torch.tensor(tokens, device=logits.device)[:, None]
+    sums = [(logits / t).log_softmax(1).gather(1, chosen).sum() for t in temperatures.tolist()]
+    return torch.stack(sums).cpu()

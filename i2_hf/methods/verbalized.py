@@ -4,22 +4,22 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
-from i2_hf.capture.batching import DECODING_TOKENS
-from i2_hf.capture.decoding import decode
+from i2_hf.backends.decoding import decode
+from i2_hf.backends.requests import Write
 from i2_hf.data.example import Example
-from i2_hf.methods.adapters import Lesson, Tuner
+from i2_hf.errors import SettingError
+from i2_hf.methods.adapters import FineTunedRanker, Tuner, TuningExample
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import in_batches
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.methods.verdicts import check_fits, claim, judge_prompter
 from i2_hf.metrics.scores import Floats
-from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 from i2_hf.training.dataset import StateDataset
 from i2_hf.training.evaluation import group_values
 
@@ -56,31 +56,34 @@ WORD = Scale(f"Rate the answer: {', '.join(WORDS)}.", _write_word, _read_word)
 class Verbalized(Unscaled):
     """`by` names the column whose values group the training rows; see `group_accuracy`."""
 
+    examples: Sequence[dict[str, str]] = ()
+
     def __init__(self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None) -> None:
         super().__init__(model)
         self._scale, self._by = scale, by
 
-    def _check(self, examples: Sequence[Example]) -> None:
+    def check_data(self, examples: Sequence[Example]) -> None:
         group_values([example.row for example in examples], self._by)
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        prompts, stops = self._prompts(rows), replace(self.model._asker().stops, strings=("\n",))
+    def rank(self, rows: StateDataset) -> Floats:
+        prompts, stops = self._prompts(rows), replace(answerer_of(self.model).builder.stops, strings=("\n",))
 
         def reply(batch: list[int]) -> list[str]:
-            written = decode(self._reader, [prompts[row] for row in batch], stops, _REPLY_TOKENS)
+            written = decode(self.reader, [Write(prompts[row], stops, _REPLY_TOKENS) for row in batch])
             return [stops.text(completion) for completion, _ in written]
 
         lengths = [len(prompt) + _REPLY_TOKENS for prompt in prompts]
-        return np.array(list(map(self._scale.read, in_batches(reply, lengths, DECODING_TOKENS, self.name))))
+        replies = in_batches(reply, lengths, self.reader.limits.batch_tokens, self.name)
+        return np.array(list(map(self._scale.read, replies)))
 
-    def _confidence(self, rank: Floats) -> Floats:
+    def confidence(self, rank: Floats) -> Floats:
         return rank
 
     def _targets(self, rows: StateDataset) -> list[str]:
         return list(map(self._scale.write, group_accuracy(rows, self._by)))
 
     def _prompts(self, rows: StateDataset) -> list[list[int]]:
-        prompter = judge_prompter(self.model, self._scale.instruction, self._learned.get("examples", ()))
+        prompter = judge_prompter(self.model, self._scale.instruction, self.examples)
         prompts = [prompter.encode(Example(claim(row, _QUERY))) for row in rows.rows]
         for row, prompt in zip(rows.rows, prompts, strict=True):
             check_fits(self.model, row.example, len(prompt) + _REPLY_TOKENS, "asking for a confidence")
@@ -90,25 +93,27 @@ class Verbalized(Unscaled):
 class FewShot(Verbalized):
     """It shows `shots` training rows, or as many as fill half of the model's context."""
 
+    saved_attributes = ("examples",)
+
     def __init__(
         self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None = None, shots: int = 16
     ) -> None:
         super().__init__(model, scale, by)
         if shots < 1:
-            raise ValueError(f"shots must be at least 1, got {shots}.")
+            raise SettingError(f"shots must be at least 1, got {shots}.")
         self._shots = shots
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
+    def train(self, splits: Splits) -> None:
         rows, targets = splits["train"].rows, self._targets(splits["train"])
         drawn = np.random.default_rng(0).permutation(len(rows))[: self._shots]
         examples = [{"question": claim(rows[row], _QUERY), "answer": targets[row]} for row in drawn]
-        room = (self._reader.context_length or math.inf) / 2
+        room = (self.reader.context_length or math.inf) / 2
         while len(examples) > 1 and len(judge_prompter(self.model, "", examples).encode(Example(""))) > room:
             examples.pop()
-        return {"examples": examples}
+        self.examples = examples
 
 
-class FineTuned(Verbalized):
+class FineTuned(Verbalized, FineTunedRanker):
     def __init__(
         self,
         model: InternalInspectorForCausalLM,
@@ -118,22 +123,14 @@ class FineTuned(Verbalized):
         arguments: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(model, scale, by)
-        self._tuner = Tuner(model._reader, lora, arguments)
+        self.tuner = Tuner(model.reader, lora, arguments)
 
-    def _learn(self, splits: Splits) -> dict[str, Any]:
-        rows, prompter = splits["train"], judge_prompter(self.model, self._scale.instruction, ())
-        lessons = [
-            Lesson(prompt, [prompter.encode_reply(target)])
+    def tuning_examples(self, rows: StateDataset) -> list[TuningExample]:
+        prompter = judge_prompter(self.model, self._scale.instruction, ())
+        return [
+            TuningExample(prompt, [prompter.encode_reply(target)])
             for prompt, target in zip(self._prompts(rows), self._targets(rows), strict=True)
         ]
-        self._reader = self._tuner.new()
-        return {"losses": {"qa": self._tuner.train(self._reader, lessons, "qa")}}
-
-    def _save_files(self, folder: Path) -> None:
-        self._tuner.save(self._reader, folder)
-
-    def _load_files(self, folder: Path) -> None:
-        self._reader = self._tuner.load(folder)
 
 
 def group_accuracy(rows: StateDataset, by: str | None) -> Floats:

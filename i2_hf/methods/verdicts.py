@@ -2,10 +2,18 @@
 
 from collections.abc import Sequence
 
-from i2_hf.capture.requests import Choose
+import torch
+from torch import Tensor
+
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose
 from i2_hf.data.example import Example
-from i2_hf.data.prompts import Prompt, Prompter
+from i2_hf.errors import DataError
+from i2_hf.features.trace import Trace
+from i2_hf.methods.passes import read_options
+from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.prompting.prompts import Prompt, Prompter
 from i2_hf.training.dataset import Answered, StateDataset
 
 INSTRUCTION, VERDICTS = "Answer with True or False.", ("True", "False")
@@ -47,9 +55,19 @@ def verdict_requests(
     return requests
 
 
+def verdict_log_odds(reader: StateReader, requests: Sequence[Choose], label: str) -> Floats:
+    """Of "True" against "False"."""
+
+    def log_odds(_request: Choose, traces: list[Trace]) -> Tensor:
+        true, false = traces
+        return true.logprobs.sum() - false.logprobs.sum()
+
+    return torch.stack(read_options(reader, requests, log_odds, label)).double().numpy()
+
+
 def check_fits(model: InternalInspectorForCausalLM, example: Example, tokens: int, what: str) -> None:
-    if (limit := model._reader.context_length) and tokens > limit:
-        raise ValueError(
+    if (limit := model.reader.context_length) and tokens > limit:
+        raise DataError(
             f"{example.origin}: {what} takes {tokens:,} tokens, and the model's context holds "
             f"{limit:,}. Shorten the row, or leave out the methods that do so."
         )

@@ -1,29 +1,58 @@
 """Every reported figure, on many resamples at once. A resample is a count for each row."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from i2_hf.metrics.scores import ECE_BINS, HIGH_CONFIDENCE, MAD_BINS, Bools, Floats, bin_numbers
-
-
-@np.errstate(invalid="ignore")
-def figures(confidence: Floats, rank: Floats, correct: Bools, counts: Floats) -> dict[str, Floats]:
-    """`counts` is (resamples, rows). A figure is NaN where a resample lacks the rows that it needs."""
-    right, wrong, gaps = counts * correct, counts * ~correct, counts * (confidence - correct)
-    size = counts.sum(1)
-    return {
-        "auroc": _auroc(_summed_by(rank, right), _summed_by(rank, wrong)),
-        "ece": np.abs(_summed_by(bin_numbers(confidence, ECE_BINS), gaps)).sum(1) / size,
-        "accuracy": counts @ ((confidence > 0.5) == correct) / size,
-        "brier": gaps @ (confidence - correct) / size,
-        "mad": np.array(list(map(_mad, _summed_by(confidence, counts), _summed_by(confidence, gaps)))),
-        "confident_errors": wrong @ (confidence > HIGH_CONFIDENCE) / wrong.sum(1),
-    }
+from i2_hf.metrics.records import Figure
+from i2_hf.metrics.scores import ECE_BINS, HIGH_CONFIDENCE, MAD_BINS, Bools, Floats, bin_numbers, numbered
 
 
-def _summed_by(keys: np.ndarray, values: Floats) -> Floats:
-    """(resamples, distinct keys), the lowest key first."""
-    order = np.argsort(keys)
-    return np.add.reduceat(values[:, order], np.unique(keys[order], return_index=True)[1], axis=1)
+class Figures:
+    """It sorts the rows once, so that a resample takes linear time.
+
+    Rows that share a value of `within` are also ranked among themselves, and must share their counts.
+    """
+
+    def __init__(
+        self, confidence: Floats, rank: Floats, correct: Bools, within: ArrayLike | None = None
+    ) -> None:
+        self.confidence, self.correct = confidence, correct
+        self.by_rank, self.by_confidence = _Sums(rank), _Sums(confidence)
+        self.by_bin = _Sums(bin_numbers(confidence, ECE_BINS))
+        self.within = None if within is None else _aurocs_within(rank, correct, within)
+
+    @np.errstate(invalid="ignore")
+    def __call__(self, counts: Floats) -> dict[Figure, Floats]:
+        """`counts` is (resamples, rows). A figure is NaN where a resample lacks the rows that it needs."""
+        confidence, correct, size = self.confidence, self.correct, counts.sum(1)
+        wrong, gaps, doubted = counts * ~correct, counts * (confidence - correct), confidence <= 0.5
+        ranked = self.by_rank(counts * correct), self.by_rank(wrong)
+        found: dict[Figure, Floats] = {
+            "auroc": _auroc(*ranked),
+            "ece": np.abs(self.by_bin(gaps)).sum(1) / size,
+            "accuracy": counts @ (doubted != correct) / size,
+            "brier": gaps @ (confidence - correct) / size,
+            "mad": np.array(list(map(_mad, self.by_confidence(counts), self.by_confidence(gaps)))),
+            "confident_errors": wrong @ (confidence > HIGH_CONFIDENCE) / wrong.sum(1),
+            "auc_pr": _average_precision(*ranked),
+            "f1": 2 * (wrong @ doubted) / (wrong.sum(1) + counts @ doubted),
+        }
+        if self.within is not None and len(rows := np.flatnonzero(~np.isnan(self.within))):
+            found["auroc_within"] = counts[:, rows] @ self.within[rows] / counts[:, rows].sum(1)
+        return found
+
+
+class _Sums:
+    """(resamples, rows) -> (resamples, distinct keys), the lowest key first."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.order = np.argsort(keys, kind="stable")
+        self.starts = np.unique(keys[self.order], return_index=True)[1]
+
+    def __call__(self, values: Floats) -> Floats:
+        ordered = values.take(self.order, axis=1)
+        tied = len(self.starts) < len(self.order)
+        return np.add.reduceat(ordered, self.starts, axis=1) if tied else ordered
 
 
 def _auroc(right: Floats, wrong: Floats) -> Floats:
@@ -33,9 +62,25 @@ def _auroc(right: Floats, wrong: Floats) -> Floats:
     return shares
 
 
+def _average_precision(right: Floats, wrong: Floats) -> Floats:
+    precision = wrong.cumsum(1) / (right + wrong).cumsum(1).clip(min=1)
+    shares: Floats = (wrong * precision).sum(1) / wrong.sum(1)
+    return shares
+
+
+def _aurocs_within(rank: Floats, correct: Bools, within: ArrayLike) -> Floats:
+    """On the first row of each set that has both right and wrong rows, its AUROC. Elsewhere NaN."""
+    sets, aurocs = numbered(within), np.full(len(rank), np.nan)
+    for rows in np.split(np.argsort(sets, kind="stable"), np.bincount(sets).cumsum()[:-1]):
+        if len(rows) > 1 and 0 < correct[rows].sum() < len(rows):
+            by_rank, right = _Sums(rank[rows]), correct[None, rows].astype(float)
+            aurocs[rows[0]] = _auroc(by_rank(right), by_rank(1 - right))[0]
+    return aurocs
+
+
 def _mad(counts: Floats, gaps: Floats) -> float:
     """Rows of one confidence share their gap, so its running sum is linear across them."""
-    rows, gap = (np.append(0, values[counts > 0].cumsum()) for values in (counts, gaps))
+    rows, gap = (np.append(0, values.cumsum()) for values in (counts, gaps))
     edges = np.unique(np.arange(MAD_BINS + 1) * rows[-1] // MAD_BINS)
     means = np.diff(np.interp(edges, rows, gap)) / np.diff(edges)
     return float(np.abs(means).mean()) if means.size else np.nan

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from i2_hf.errors import DataError, SettingError
+
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
@@ -23,20 +25,26 @@ class Bins(NamedTuple):
 def checked(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Bools]:
     confidences, labels = np.asarray(confidence, float), np.asarray(correct, float)
     if confidences.ndim != 1 or confidences.shape != labels.shape or not confidences.size:
-        raise ValueError(
+        raise DataError(
             "Expected one label for each confidence, and at least one; "
             f"got shapes {confidences.shape} and {labels.shape}."
         )
     if (outside := confidences[~((confidences >= 0) & (confidences <= 1))]).size:
-        raise ValueError(f"A confidence lies between 0 and 1, got {outside[0]}.")
+        raise DataError(f"A confidence lies between 0 and 1, got {outside[0]}.")
     if (other := labels[(labels != 0) & (labels != 1)]).size:
-        raise ValueError(f"A label is 1 for right or 0 for wrong, got {other[0]}.")
+        raise DataError(f"A label is 1 for right or 0 for wrong, got {other[0]}.")
     return confidences, labels.astype(bool)
+
+
+def numbered(names: ArrayLike) -> NDArray[np.intp]:
+    """A number for each distinct name, from 0 up in the order that they come."""
+    _, first, numbers = np.unique(names, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[numbers]
 
 
 def _check_bins(n_bins: int) -> None:
     if n_bins < 1 or n_bins != int(n_bins):
-        raise ValueError(f"The number of bins must be a whole number of at least 1, got {n_bins}.")
+        raise SettingError(f"The number of bins must be a whole number of at least 1, got {n_bins}.")
 
 
 def bin_numbers(confidence: Floats, n_bins: int) -> NDArray[np.intp]:
@@ -52,6 +60,24 @@ def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BIN
     count = np.bincount(bins, minlength=n_bins)
     means = (np.bincount(bins, x, n_bins) / count.clip(min=1) for x in (confidences, labels))
     return Bins(count.tolist(), *(mean.tolist() for mean in means))
+
+
+def independent_rows(confidence: Floats, correct: Bools, groups: ArrayLike) -> list[float]:
+    """How many independent rows would pin each bin's accuracy down as well as these, which come in groups."""
+    bins, group, sizes = bin_numbers(confidence, ECE_BINS), numbered(groups), []
+    for own in (bins == number for number in range(ECE_BINS)):
+        errors = correct[own] - correct[own].sum() / max(1, own.sum())
+        together = np.square(np.bincount(group[own], errors)).sum()
+        shrunk = own.sum() * np.square(errors).sum() / together if together > 1e-9 else len(set(group[own]))
+        sizes.append(float(min(shrunk, own.sum())))
+    return sizes
+
+
+def wilson_interval(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """The 95% interval of a share that was seen among so many independent rows."""
+    prior = 1.96**2 / rows
+    centre, half = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return (centre - half) / (1 + prior), (centre + half) / (1 + prior)
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS) -> float:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from i2_hf.configuration import InternalInspectorConfig
+from i2_hf.errors import SettingError
+from i2_hf.probe.configuration import InternalInspectorConfig
 
 
 class LinearEncoder(nn.Module):
@@ -93,14 +94,14 @@ def register_encoder(name: str, cls: Encoder) -> None:
     The module maps standardised states of shape (rows, *config.state_shape) to (rows, any width).
     """
     if name in _BUILT_IN:
-        raise ValueError(f"{name!r} is a built-in encoder. Choose another name.")
+        raise SettingError(f"{name!r} is a built-in encoder. Choose another name.")
     _REGISTERED[name] = cls
 
 
 def find_encoder(name: str) -> Encoder:
     known = _BUILT_IN | _REGISTERED
     if name not in known:
-        raise ValueError(
+        raise SettingError(
             f"Unknown encoder {name!r}. Use {', '.join(known)}, or call "
             f"i2_hf.register_encoder({name!r}, YourEncoder) first."
         )

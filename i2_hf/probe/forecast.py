@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from i2_hf.capture.features import Features
+from i2_hf.features.trace import Features
 
 
 class Forecast(nn.Module):

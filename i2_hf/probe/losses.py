@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
-from i2_hf.configuration import InternalInspectorConfig
+from i2_hf.probe.configuration import InternalInspectorConfig
 
 _EXCLUDED = -1e9  # Finite, so that a row with nothing left in it still has finite gradients.
 
@@ -20,7 +20,7 @@ class CombinedLoss(nn.Module):
         config = self.config
         directions = normalize(embeddings, dim=1)
         similarity = directions @ directions.T / config.contrastive_temperature
-        negatives = labels[:, None] != labels
+        negatives = (labels[:, None] > 0.5) != (labels > 0.5)
         positives = ~negatives & ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
         anchors = positives.any(1) & negatives.any(1)
 

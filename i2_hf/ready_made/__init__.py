@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from i2_hf.errors import SettingError
+
 
 def ready_made_probes() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in Path(__file__).parent.glob("*/config.json")}
@@ -11,5 +13,5 @@ def probe_path(name: str) -> str:
     """The folder of a ready-made probe, for `pipeline` or `from_pretrained`."""
     folders = ready_made_probes()
     if name not in folders:
-        raise ValueError(f"No ready-made probe is named {name!r}. There is: {', '.join(folders)}.")
+        raise SettingError(f"No ready-made probe is named {name!r}. There are: {', '.join(sorted(folders))}.")
     return str(folders[name].resolve())

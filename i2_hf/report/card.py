@@ -2,65 +2,66 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
-import yaml
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from yaml import YAMLError
 
-from i2_hf.metrics.scores import Bins
+from i2_hf.errors import FormatError
+from i2_hf.metrics.records import Estimates, Figure, Results
 from i2_hf.ready_made import ready_made_probes
 from i2_hf.report import wording
+from i2_hf.report.records import ProbeRecord
 
 CARD, DIAGRAM = "README.md", "reliability.png"
 _START = "<!-- i2-hf: generated from here; write above or below this part -->"
 _END = "<!-- i2-hf: generated up to here -->"
 _TAGS = ["i2-hf", "confidence-estimation", "calibration", "hallucination-detection"]
-_METRICS = {"auroc": "AUROC", "ece": "ECE", "accuracy": "Accuracy", "brier": "Brier score"}
+_METRICS: dict[Figure, str] = {"auroc": "AUROC", "ece": "ECE", "accuracy": "accuracy", "brier": "Brier score"}
 
 
 def write_card(
     folder: Path,
-    config: dict[str, Any],
+    config: Mapping[str, object],
     name: str,
     earlier: Sequence[Path],
     tags: Sequence[str] = (),
 ) -> None:
     """Write the card of the probe `name`, keeping what the user put in the `earlier` cards."""
-    metadata: dict[str, Any] = {}
+    probe, metadata = cast(ProbeRecord, config), dict[str, Any]()
     above, below = "", ""
-    for own_metadata, own_above, own_below in (_users_parts(p) for p in earlier if p.is_file()):
-        tags = [*tags, *(own_metadata.get("tags") or ())]
-        metadata |= own_metadata
-        above, below = _merged(above, own_above), _merged(below, own_below)
-    metadata.pop("model-index", None)
-    metadata |= _metadata(config, name, tags)
-
-    if results := config["results"]:
+    for card in (_read(path) for path in earlier if path.is_file()):
+        theirs = cast(ModelCardData, card.data)
+        theirs.eval_results = theirs.model_name = None
+        tags = [*tags, *(theirs.tags or ())]
+        metadata |= theirs.to_dict()
+        own_above, _, rest = card.text.partition(_START)
+        above, below = _merged(above, own_above.strip()), _merged(below, rest.rpartition(_END)[2].strip())
+    metadata |= _metadata(probe, tags)
+    data = ModelCardData(**metadata)
+    if results := probe["results"]:
         from i2_hf.report.plots import draw_reliability
 
-        sides = {wording.PROBE: results, wording.BASELINE: results["baseline"]}
-        diagram = draw_reliability({k: Bins(**side["reliability"]) for k, side in sides.items()})
+        data.model_name, data.eval_results = name.rpartition("/")[2], _eval_results(probe, results)
+        sides = wording.sides(results.get("sentences", results))
+        bins = {label: side["reliability"] for label, side in sides.items() if "reliability" in side}
+        diagram = draw_reliability(bins, "sentences" if "sentences" in results else "answers")
         (folder / DIAGRAM).write_bytes(diagram.encode("png"))
-    header = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
-    parts = [f"---\n{header}---", above, _START, _body(config, name), _END, below]
+    parts = [f"---\n{data.to_yaml()}\n---", above, _START, _body(probe, name), _END, below]
     (folder / CARD).write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 
 
-def _users_parts(card: Path) -> tuple[dict[str, Any], str, str]:
-    """A card's metadata, and its text above and below the generated part."""
-    text = card.read_text(encoding="utf-8-sig", errors="replace")
-    metadata = {}
-    if header := re.match(r"\s*---\n(.*?\n)---\n?", text, re.S):
-        try:
-            metadata, text = dict(yaml.safe_load(header[1]) or {}), text[header.end() :]
-        except (yaml.YAMLError, TypeError, ValueError) as error:
-            raise ValueError(f"The metadata at the top of {card} is not valid YAML: {error}") from error
-    above, _, rest = text.partition(_START)
-    return metadata, above.strip(), rest.rpartition(_END)[2].strip()
+def _read(path: Path) -> ModelCard:
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    try:
+        return ModelCard(text, ignore_metadata_errors=True)
+    except (YAMLError, TypeError, ValueError) as error:
+        raise FormatError(f"The metadata at the top of {path} is not valid: {error}") from error
 
 
 def _merged(first: str, second: str) -> str:
@@ -70,30 +71,38 @@ def _merged(first: str, second: str) -> str:
     return "\n\n".join([first, *new])
 
 
-def _metadata(config: dict[str, Any], name: str, tags: Sequence[str]) -> dict[str, Any]:
-    metadata: dict[str, Any] = {
+def _metadata(probe: ProbeRecord, tags: Sequence[str]) -> dict[str, object]:
+    metadata: dict[str, object] = {
         "library_name": "transformers",
         "pipeline_tag": "text-generation",
-        "tags": list(dict.fromkeys([*_TAGS, *tags])),
+        "tags": [*_TAGS, *tags],
     }
-    if (base := config["base_model_name_or_path"]) and not Path(base).is_absolute():
+    if (base := probe["base_model_name_or_path"]) and not Path(base).is_absolute():
         metadata |= {"base_model": base, "base_model_relation": "adapter"}
-    if results := config["results"]:
-        data = ", ".join(config["training"].get("calibration_data") or config["training"]["data"])
-        result = {
-            "task": {"type": "text-generation", "name": "Answer confidence"},
-            "dataset": {"name": data, "type": re.sub(r"[^\w./-]+", "-", data)},
-            "metrics": [
-                {"type": key, "name": label, "value": round(results[key], 4)}
-                for key, label in _METRICS.items()
-                if results[key] is not None
-            ],
-        }
-        metadata["model-index"] = [{"name": name.rpartition("/")[2], "results": [result]}]
     return metadata
 
 
-def _body(config: dict[str, Any], name: str) -> str:
+def _eval_results(probe: ProbeRecord, results: Results) -> list[EvalResult]:
+    training = probe["training"]
+    data = ", ".join(training.get("calibration_data") or training["data"]) if training else "unnamed"
+    levels: dict[str, Estimates | None] = {"Answer": results, "Sentence": results.get("sentences")}
+    return [
+        EvalResult(
+            task_type="text-generation",
+            task_name="Answer confidence",
+            dataset_type=re.sub(r"[^\w./-]+", "-", data),
+            dataset_name=data,
+            metric_type=key if own is results else f"sentence_{key}",
+            metric_name=f"{level} {label}",
+            metric_value=round(value, 4),
+        )
+        for level, own in levels.items()
+        for key, label in _METRICS.items()
+        if own and (value := own.get(key)) is not None
+    ]
+
+
+def _body(config: ProbeRecord, name: str) -> str:
     templates = Environment(
         loader=PackageLoader("i2_hf.report"),
         undefined=StrictUndefined,
@@ -109,7 +118,7 @@ def _body(config: dict[str, Any], name: str) -> str:
     return body.strip()
 
 
-def _code(value: Any) -> str:
+def _code(value: object) -> str:
     """The user's text as a Markdown code span, in which no markup or marker has any effect."""
     text = str(value).replace("\r", "\\r").replace("\n", "\\n").replace("<!--", "<! --")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -125,4 +134,4 @@ def _install_line() -> str:
     url = urlsplit(origin.get("url", ""))
     if "vcs_info" in origin and url.scheme == "https":
         return f'pip install "i2-hf @ git+https://{url.hostname}{url.path}"'
-    return "pip install i2-hf"
+    return "pip install .   # in a clone of the i2-hf repository"

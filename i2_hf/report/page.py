@@ -1,50 +1,71 @@
 """The report: one HTML page that needs no other file, no script and no network."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from i2_hf.files import write_text
+from i2_hf.metrics.records import Results, SentenceResults
 from i2_hf.metrics.summary import Outcomes
 from i2_hf.report import wording
-from i2_hf.report.plots import plot_confidence, plot_reliability, plot_risk_coverage
+from i2_hf.report.plots import draw_boxes, draw_reliability, draw_risk_coverage
+from i2_hf.report.records import Listed, ProbeRecord
+from i2_hf.runtime.files import write_text
 
-_MISTAKES = 20
-
-
-class Row(NamedTuple):
-    question: str
-    answer: str
-    references: Sequence[str]
+_MISTAKES, _SHADED = 20, 5
 
 
 def write_report(
     path: Path,
-    results: dict[str, Any],
-    outcomes: Outcomes,
-    rows: Sequence[Row],
-    config: dict[str, Any],
+    results: Results,
+    answers: Outcomes,
+    sentences: Outcomes | None,
+    rows: Sequence[Listed],
+    config: ProbeRecord,
     data_names: Sequence[str],
 ) -> None:
-    def image(plot: Any) -> str:
-        svg = plot(outcomes.confidence, outcomes.correct, outcomes.baseline_confidence).encode("svg")
-        return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    def listed(numbers: Iterable[int]) -> list[tuple[float, bool, Listed]]:
+        return [(answers.confidence[n], answers.correct[n], rows[n]) for n in numbers]
 
-    wrong = [row for row in np.argsort(-outcomes.logit, kind="stable") if not outcomes.correct[row]]
+    order = np.argsort(-answers.logit, kind="stable")
+    right, wrong = order[answers.correct[order]], order[~answers.correct[order]]
+    drawn = np.random.default_rng(0).permutation(wrong[_SHADED:])[:_SHADED]
+    shaded = [
+        ("Some bad answers", "Drawn at random from those that are not listed below.", listed(drawn)),
+        ("The most confident mistakes", "Bad answers that the probe doubted least.", listed(wrong[:_SHADED])),
+        ("The strongest false alarms", "Good answers that it doubted most.", listed(right[::-1][:_SHADED])),
+    ]
+    plots = {} if sentences is None else {"sentences": _plots(results["sentences"], sentences, "sentences")}
+    plots["answers"] = _plots(results, answers, "answers")
+    by, training = results.get("by"), config["training"]
+
     templates = Environment(loader=PackageLoader("i2_hf.report"), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("report.html").render(
-        wording=wording,
         results=results,
-        model=wording.model_name(config),
-        abstention=config["abstention"],
+        model=wording.model_name(config["base_model_name_or_path"]),
+        meaning=training and wording.meaning(training, config["sentences"]),
         data=", ".join(data_names),
-        reliability=image(plot_reliability),
-        risk_coverage=image(plot_risk_coverage),
-        boxes=image(plot_confidence),
-        mistakes=[(outcomes.confidence[row], rows[row]) for row in wrong[:_MISTAKES]],
+        levels=list(zip(plots, wording.sections(results, config["abstention"]), plots.values(), strict=True)),
+        breakdown=by and wording.breakdown(by["column"], by["groups"], results),
+        shaded=shaded if config["sentences"] else [],
+        mistakes=listed(wrong[:_MISTAKES]),
     )
     write_text(path, page)
+
+
+def _plots(results: Results | SentenceResults, outcomes: Outcomes, unit: str) -> list[str]:
+    """The three plots, each as an address that holds its picture."""
+    bins = {
+        name: side["reliability"] for name, side in wording.sides(results).items() if "reliability" in side
+    }
+    rivals = {wording.RIVALS[name]: outcomes.rivals[name] for name in wording.best_rivals(results)}
+    ranks = {name: rival.rank for name, rival in rivals.items()}
+    confidences = {name: rival.confidence for name, rival in rivals.items() if rival.confidence is not None}
+    plots = [
+        draw_reliability(bins, unit),
+        draw_risk_coverage({wording.PROBE: outcomes.logit} | ranks, outcomes.correct, unit),
+        draw_boxes({wording.PROBE: outcomes.confidence} | confidences, outcomes.correct),
+    ]
+    return ["data:image/svg+xml;base64," + base64.b64encode(plot.encode("svg")).decode() for plot in plots]

@@ -1,13 +1,18 @@
 """Training arguments whose defaults suit a probe."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from transformers import TrainingArguments
 
-from i2_hf import processes
-from i2_hf.calibration.abstention import check_guarantee
+from i2_hf.probe.abstention import check_guarantee
+from i2_hf.runtime import processes
+
+_LOWER_IS_BETTER = re.compile(
+    r"loss$|error|brier|risk|perplexity|(?<![a-z])([ema]ce|r?mse|mae|mad|nll|aurc|fpr|fnr)(?![a-z])", re.I
+)
 
 
 @dataclass
@@ -29,7 +34,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     per_device_eval_batch_size: int = 64
     eval_strategy: Any = "epoch"
     logging_strategy: Any = "epoch"
-    save_strategy: Any = "epoch"
+    save_strategy: Any = None  # as often as it evaluates
     save_total_limit: int | None = 2
     load_best_model_at_end: bool = None  # type: ignore[assignment]
     # A proper score: it rewards ranking and calibration alike, and is less noisy than AUROC.
@@ -40,15 +45,26 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     dataloader_pin_memory: bool = False
     ddp_find_unused_parameters: bool | None = False
     report_to: Any = "none"
+    save_steps: float = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         check_guarantee(self.max_risk, self.risk_probability)
+        by_steps = self.eval_strategy == "steps"
+        self.save_strategy = self.save_strategy or ("steps" if by_steps else "epoch")
+        eval_steps = self.eval_steps or self.logging_steps
+        self.save_steps = self.save_steps or (eval_steps if by_steps else TrainingArguments.save_steps)
+        # The best checkpoint can be loaded only if each evaluation saves one.
+        saves_each = self.eval_strategy == self.save_strategy and (
+            not by_steps or self.save_steps == eval_steps
+        )
+        wanted = self.load_best_model_at_end is None and self.eval_strategy != "no"
+        self.keeps_best_in_memory = wanted and not saves_each and self.metric_for_best_model is not None
         if self.load_best_model_at_end is None:
-            self.load_best_model_at_end = self.eval_strategy == self.save_strategy != "no"
+            self.load_best_model_at_end = wanted and saves_each
         if self.eval_strategy == "no":
             self.metric_for_best_model = None
         if self.greater_is_better is None and self.metric_for_best_model:
-            self.greater_is_better = self.metric_for_best_model.endswith(("auroc", "accuracy"))
+            self.greater_is_better = not _LOWER_IS_BETTER.search(self.metric_for_best_model)
         # Without this, processes on a CPU would each train alone.
         if processes.count() > 1 and not torch.accelerator.is_available():
             self.use_cpu = True

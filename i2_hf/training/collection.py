@@ -1,140 +1,121 @@
-"""Questions -> graded answers with cached features."""
+"""Questions -> splits of labelled answers, ready to train on."""
 
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from i2_hf.capture.identity import describe, digest
-from i2_hf.capture.requests import Choose, Request
-from i2_hf.data.example import Example
-from i2_hf.data.graders import Grader, GraderFunction
-from i2_hf.data.loading import FOR_TRAINING, Data, load_data
+from i2_hf.data.example import LONG_ANSWER, Example
+from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.data.splits import deal, find_groups
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.cache import StateCache, default_folder
-from i2_hf.training.dataset import Answered, Provenance, StateDataset
-from i2_hf.training.filling import fill
+from i2_hf.errors import CalibrationWarning, DataError, SettingError
+from i2_hf.labeling.sources import GraderChoice, find_labeler, usable_rows
+from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
+from i2_hf.training.collector import Collector, Decoding
+from i2_hf.training.dataset import StateDataset
+from i2_hf.training.pairs import with_pairs
 
 SHARES = {"train": 0.7, "validation": 0.1, "calibration": 0.1, "test": 0.1}
 # A guarantee is only as tight as its rows are many.
 SHARES_TO_CERTIFY = {"train": 0.55, "validation": 0.1, "calibration": 0.25, "test": 0.1}
 MIN_QUESTIONS = 20
-# A long run first tries this many rows, to stop early if the labels can teach nothing.
-_PILOT_ROWS = 256
+# Where real labels are mixed with a model's, only the real ones calibrate and test. A few of them
+# are too precious for a test split of their own.
+_SHARES_OF_MODEL_LABELS = {"train": 0.85, "validation": 0.15}
+_SHARES_OF_FEW_LABELS, _FEW_LABELS = {"train": 0.5, "calibration": 0.5}, 500
 
 
 def collect_states(
     model: InternalInspectorForCausalLM,
     dataset: Any,
     *,
-    grader: str | GraderFunction = "auto",
+    grader: GraderChoice = "auto",
     shares: Mapping[str, float] = SHARES,
     seed: int = 0,
     cache_dir: str | os.PathLike[str] | None = None,
     max_new_tokens: int | None = None,
+    temperature: float | None = None,
+    samples: int | None = None,
+    pairs: bool = False,
     **reading: Any,
 ) -> dict[str, StateDataset]:
-    """Answer the questions, grade the answers, cache their features, and split them by question.
+    """Answer the questions, label the answers, cache their features, and split them by question.
+
+    Data for long answers makes an untrained `model` a probe for sentences.
 
     Args:
         dataset: a file, a folder of splits, a Hub id, a `Dataset`, a list of dicts, or a list of those.
-        grader: a name from docs/data.md, or a function of `(answer, references)`.
+        grader: a name that `--grader` takes, or a function of `(answer, references)`.
         shares: each split's share of the rows.
-        seed: decides which question goes to which split.
+        seed: decides which question goes to which split, and the samples.
         cache_dir: where answers and features are kept. The same call resumes from it.
         max_new_tokens: the length limit of an answer, in place of each task's own.
+        temperature, samples: each question also gets `samples` answers at this temperature.
+        pairs: add to the training split right and wrong answers made from the references, as `fit` does.
         reading: `limit`, `task`, `columns`, `split` and `dataset_config`; see docs/data.md.
+
+    Example:
+        model = InternalInspectorForCausalLM.from_base_model("HuggingFaceTB/SmolLM2-360M-Instruct")
+        states = collect_states(model, "questions.csv")
+        print(states["train"], states["test"])
     """
-    data = load_data(dataset, FOR_TRAINING, **reading).gradable()
-    splits = plan_splits(data.examples, shares, seed)
-    collector = Collector(model, grader, cache_dir, max_new_tokens)
-    answered = collector.collect(data, for_training=True)
-    return {name: answered.select(rows) for name, rows in splits.items()}
+    labeler, decoding = find_labeler(grader), Decoding.of(temperature, samples, seed)
+    data = usable_rows(labeler, load_data(dataset, FOR_TRAINING, **reading))
+    plan = plan_splits(data.examples, shares, seed)
+    if any(example.task == LONG_ANSWER for example in data.examples):
+        read_sentences(model)
+    rows = Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data, for_training=True)
+    splits = _split(rows, data.examples, plan, shares, seed)
+    if pairs and "train" in splits:
+        splits["train"] = with_pairs(model, splits["train"])
+    return splits
+
+
+def _split(
+    rows: StateDataset,
+    examples: Sequence[Example],
+    plan: Mapping[str, list[int]],
+    shares: Mapping[str, float],
+    seed: int,
+) -> dict[str, StateDataset]:
+    real = {*rows.really_labelled().groups}
+    if len(real) >= MIN_QUESTIONS and real != {*rows.groups}:
+        return _deal_mixed(rows, real, shares, seed)
+    if real and real != {*rows.groups}:
+        message = f"{len(real)} labelled questions are too few to calibrate on; {MIN_QUESTIONS} are needed."
+        warnings.warn(message, CalibrationWarning, stacklevel=3)
+    groups = find_groups(examples)
+    split_of = {groups[index]: name for name, indices in plan.items() for index in indices}
+    return {name: rows.select(i for i, g in enumerate(rows.groups) if split_of[g] == name) for name in plan}
 
 
 def plan_splits(examples: Sequence[Example], shares: Mapping[str, float], seed: int) -> dict[str, list[int]]:
     """Row numbers by split, or the error that makes training pointless. It needs no model."""
     if not shares or min(shares.values()) < 0 or not sum(shares.values()):
-        raise ValueError(f"shares maps each split to a positive share, got {dict(shares)}.")
+        raise SettingError(f"shares maps each split to a positive share, got {dict(shares)}.")
     groups = find_groups(examples)
     if len(set(groups)) < MIN_QUESTIONS:
-        raise ValueError(
+        raise DataError(
             f"Too few rows: training needs at least {MIN_QUESTIONS} different questions or "
             f"conversations, and this data has {len(set(groups))}. A few hundred give a useful probe."
         )
     marks = {example.mark for example in examples}
-    if marks in ({True}, {False}):
-        raise ValueError(
+    if marks == {True} or (marks == {False} and not any(example.bad_spans for example in examples)):
+        raise DataError(
             f"All {len(examples):,} responses are marked {'right' if marks.pop() else 'wrong'}. "
             "A probe learns from both right and wrong answers."
         )
     return deal(groups, shares, seed)
 
 
-class Collector:
-    """Answers and grades with one model, through the cache."""
-
-    def __init__(
-        self,
-        model: InternalInspectorForCausalLM,
-        grader: str | GraderFunction | Grader,
-        cache_dir: str | os.PathLike[str] | None,
-        max_new_tokens: int | None,
-    ) -> None:
-        self.model, self.asker = model, model._asker(max_new_tokens)
-        self.grade = grader if isinstance(grader, Grader) else Grader(grader)
-        self.cache = StateCache(Path(cache_dir or default_folder()), digest(model.language_model))
-
-    def collect(self, data: Data, for_training: bool = False) -> StateDataset:
-        examples = data.examples
-        requests = [self.asker.request(example) for example in examples]
-        self.model._cautions.supplied_answers(examples)
-        groups = find_groups(examples)
-        if for_training and len(examples) >= 4 * _PILOT_ROWS:
-            spread = slice(None, None, len(examples) // _PILOT_ROWS + 1)
-            pilot = self._answer(examples[spread], requests[spread], groups[spread], "Sampling")
-            _check_both_kinds(pilot, "sampled answers")
-        rows = self._answer(examples, requests, groups, "Answering")
-
-        if cut := sum(not row.completion.stopped for row in rows):
-            warnings.warn(
-                f"{cut:,} of {len(rows):,} answers were cut off by the length limit, and are "
-                "graded as they stand. To let them finish, raise --max-new-tokens.",
-                stacklevel=3,
-            )
-        if for_training:
-            _check_both_kinds(rows, "answers")
-        tasks = dict.fromkeys(example.task for example in examples)
-        prompts = {task: self.asker.prompter(task).prompt.to_dict() for task in tasks}
-        made_by = describe(self.model.language_model)
-        provenance = Provenance(made_by, prompts, data.names, self.grade, self.cache)
-        return StateDataset(rows, self.asker.reader.spec, provenance)
-
-    def _answer(
-        self, examples: list[Example], requests: list[Request], groups: list[str], label: str
-    ) -> list[Answered]:
-        results = fill(self.cache, self.asker.reader, requests, label)
-        rows = []
-        for example, request, group, result in zip(examples, requests, groups, results, strict=True):
-            completion, stored = result
-            text = self.asker.text(example, request, completion)
-            correct = self.grade(example, text, chosen=isinstance(request, Choose))
-            rows.append(Answered(example, text, completion, correct, stored, group))
-        return rows
-
-
-def _check_both_kinds(rows: Sequence[Answered], what: str) -> None:
-    if len({row.correct for row in rows}) > 1:
-        return
-    shown = "; ".join(f"{row.text[:60]!r} for {row.example.references[:2]}" for row in rows[:3])
-    verdict, fix = (
-        ("right", "Use harder questions, or a stricter grader")
-        if rows[0].correct
-        else ("wrong", "Check the references, the grader and the prompt, or use easier questions")
-    )
-    raise ValueError(
-        f"All {len(rows):,} {what} were graded {verdict}, and a probe learns from both right and "
-        f"wrong ones. {fix}. The model said {shown}."
-    )
+def _deal_mixed(
+    rows: StateDataset, real: set[str], shares: Mapping[str, float], seed: int
+) -> dict[str, StateDataset]:
+    splits = dict.fromkeys([*SHARES, *shares], rows[:0])
+    for own, own_shares in (
+        (rows.where(lambda row: row.group not in real), _SHARES_OF_MODEL_LABELS),
+        (rows.really_labelled(), _SHARES_OF_FEW_LABELS if len(real) < _FEW_LABELS else shares),
+    ):
+        for name, indices in deal(own.groups, own_shares, seed).items():
+            splits[name] += own.select(indices)
+    return splits

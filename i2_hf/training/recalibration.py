@@ -6,14 +6,20 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from i2_hf.calibration.abstention import check_guarantee
-from i2_hf.calibration.scaling import check_method
 from i2_hf.data.loading import FOR_CALIBRATION, Data, load_data
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training import finishing
+from i2_hf.errors import CalibrationWarning, DataError, SettingError
+from i2_hf.labeling.sources import GraderChoice, usable_rows
+from i2_hf.modeling import InternalInspectorForCausalLM, attach
+from i2_hf.probe.abstention import check_guarantee
+from i2_hf.probe.calibration import check_method
+from i2_hf.training import calibration as fitting
 from i2_hf.training.collection import MIN_QUESTIONS
+from i2_hf.training.collector import Decoding, labelled
 from i2_hf.training.dataset import StateDataset, identities
-from i2_hf.training.evaluation import GraderChoice, answer_rows
+from i2_hf.training.evaluation import answer_rows, labeler_for
+from i2_hf.training.record import record_use
+from i2_hf.training.results import cross_fitted_results
+from i2_hf.training.targets import Targets
 
 _ADVISED_ROWS = 100
 
@@ -25,47 +31,58 @@ def calibrate(
     method: str = "platt",
     max_risk: float | None = None,
     risk_probability: float = 0.95,
-    grader: GraderChoice = None,
+    grader: GraderChoice | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     max_new_tokens: int | None = None,
+    temperature: float | None = None,
+    samples: int | None = None,
     **reading: Any,
 ) -> InternalInspectorForCausalLM:
     """A copy of `model`, calibrated on `data`. The two share one language model.
 
     With `max_risk` the copy abstains, so that at most that share of the answers it shows is wrong,
     with probability `risk_probability`. `data` is anything that `evaluate_probe` takes.
+    `temperature` and `samples` are as for `collect_states`.
+
+    Example:
+        careful = calibrate(model, "fresh.csv", max_risk=0.2)
+        careful.save_pretrained("careful-probe")
     """
     check_method(method)
     check_guarantee(max_risk, risk_probability)
     if model.config.training is None:
-        raise ValueError("This probe is untrained, so there is nothing to calibrate. Train it first.")
+        raise SettingError("This probe is untrained, so there is nothing to calibrate. Train it first.")
     if not isinstance(data, StateDataset):
-        data = load_data(data, FOR_CALIBRATION, **reading).gradable()
-    data = unseen_rows(data, set(model._seen.trained))
+        data = load_data(data, FOR_CALIBRATION, **reading)
+        grader = labeler_for(model, data, grader)
+        data = usable_rows(grader, data)
+    data = unseen_rows(data, set(model.seen_rows.trained))
 
     adapted = _copy(model)
-    rows = answer_rows(adapted, data, grader, cache_dir, max_new_tokens)
-    if len(set(rows.correct)) < 2:
-        raise ValueError(
+    rows = answer_rows(adapted, data, grader, cache_dir, max_new_tokens, Decoding.of(temperature, samples, 0))
+    rows = replace(rows, rows=labelled(rows.rows))
+    if len({target.label for target in Targets(rows).targets}) < 2:
+        raise DataError(
             f"All {len(rows):,} answers are {'right' if rows.correct[0] else 'wrong'}, and "
             "calibration needs both right and wrong ones. Check the grader, or use more rows."
         )
     config = adapted.config
     config.calibration_method, config.abstention = method, None
     config.training = config.training | {"calibration_data": rows.provenance.data}
-    finishing.record_prompts(adapted, rows)
-    adapted._seen = replace(model._seen, calibrated=sorted(identities(rows)))
-    finishing.fit_familiarity(adapted, rows)
-    finishing.fit_calibration(adapted, rows)
+    record_use(adapted, rows)
+    adapted.seen_rows = replace(model.seen_rows, calibrated=sorted(identities(rows)))
+    fitting.fit_familiarity(adapted, rows)
+    fitting.fit_calibration(adapted, rows)
     if max_risk is not None:
-        finishing.fit_threshold(adapted, rows, max_risk, risk_probability)
+        fitting.fit_threshold(adapted, rows, max_risk, risk_probability)
     elif model.config.abstention:
         warnings.warn(
             "The old threshold was certified on other data and is dropped. Pass --max-risk to "
             "certify a new one.",
+            CalibrationWarning,
             stacklevel=2,
         )
-    config.results = finishing.cross_fitted_results(adapted, rows)
+    config.results = cross_fitted_results(adapted, rows)
     return adapted
 
 
@@ -75,16 +92,18 @@ def unseen_rows(data: Data | StateDataset, trained: set[str]) -> Data | StateDat
     kept = [index for index, example in enumerate(examples) if example.identity not in trained]
     left_out = len(examples) - len(kept)
     if len(kept) < MIN_QUESTIONS:
-        raise ValueError(
+        raise DataError(
             f"Too few rows: calibration needs at least {MIN_QUESTIONS}, and {_ADVISED_ROWS} are "
             f"advised. This data has {len(kept)}"
             + (f", beside {left_out:,} that trained the probe." if left_out else ".")
         )
     if left_out:
-        warnings.warn(f"Left out {left_out:,} rows that trained the probe.", stacklevel=3)
+        warnings.warn(f"Left out {left_out:,} rows that trained the probe.", CalibrationWarning, stacklevel=3)
     if len(kept) < _ADVISED_ROWS:
         warnings.warn(
-            f"{len(kept)} rows give a rough calibration; use {_ADVISED_ROWS} or more.", stacklevel=3
+            f"{len(kept)} rows give a rough calibration; use {_ADVISED_ROWS} or more.",
+            CalibrationWarning,
+            stacklevel=3,
         )
     return data.select(kept)
 
@@ -93,4 +112,5 @@ def _copy(model: InternalInspectorForCausalLM) -> InternalInspectorForCausalLM:
     twin = type(model)(copy.deepcopy(model.config))
     twin.probe.load_state_dict(model.probe.state_dict())
     twin.generation_config = copy.deepcopy(model.generation_config)
-    return twin._attach(model.language_model, model.tokenizer)
+    attach(twin, model.language_model, model.tokenizer)
+    return twin

@@ -1,5 +1,7 @@
 """Train a probe on cached states. The language model never runs."""
 
+import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,22 +12,30 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.utils.data import Subset, default_collate
-from transformers import EvalPrediction, Trainer
+from torch.utils.data import Subset
+from transformers import EvalPrediction, Trainer, TrainerCallback
 
-from i2_hf import processes
-from i2_hf.capture.features import Features
-from i2_hf.capture.identity import check_match
-from i2_hf.configuration import feature_spec
+from i2_hf.backends.identity import check_match
 from i2_hf.data.splits import deal
+from i2_hf.errors import CalibrationWarning, DataError, SettingError
+from i2_hf.features.trace import Features
 from i2_hf.metrics.bootstrap import Scores, point_figures
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.judging import judge
+from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
+from i2_hf.probe.calibration import apply_scaling
 from i2_hf.probe.losses import CombinedLoss
-from i2_hf.storage import WEIGHTS
-from i2_hf.training import finishing
+from i2_hf.probe.network import all_right
+from i2_hf.probe.scorer import EMPTY_SCORE
+from i2_hf.report.card import CARD, write_card
+from i2_hf.runtime import processes
+from i2_hf.storage.folder import SeenRows
+from i2_hf.storage.layout import WEIGHTS
+from i2_hf.storage.protection import check_folder
+from i2_hf.training import calibration as fitting
 from i2_hf.training.arguments import InternalInspectorTrainingArguments
 from i2_hf.training.dataset import StateDataset, identities
+from i2_hf.training.record import record_training
+from i2_hf.training.results import cross_fitted_results, held_out_results
+from i2_hf.training.targets import Targets, collate
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor | Mapping[str, Tensor]]
 _SET_ASIDE = 0.15
@@ -42,6 +52,12 @@ class InternalInspectorTrainer(Trainer):
             calibration rows.
         loss: a function of `(logits, embeddings, labels)` that returns the loss, or its parts by
             name. By default, contrastive plus cross-entropy.
+
+    Example:
+        args = InternalInspectorTrainingArguments("my-probe")
+        trainer = InternalInspectorTrainer(model, args, train_dataset=states["train"])
+        trainer.train()
+        trainer.save_model()
     """
 
     loss_is_scaled_for_ga = False
@@ -59,10 +75,11 @@ class InternalInspectorTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         if not isinstance(model, InternalInspectorForCausalLM):
-            raise ValueError("Wrap the model first: InternalInspectorForCausalLM.from_base_model.")
+            raise SettingError("Wrap the model first: InternalInspectorForCausalLM.from_base_model.")
         args = args or InternalInspectorTrainingArguments("probe")
         if not isinstance(args, InternalInspectorTrainingArguments):
-            raise ValueError("Pass InternalInspectorTrainingArguments, whose defaults suit a probe.")
+            raise SettingError("Pass InternalInspectorTrainingArguments, whose defaults suit a probe.")
+        check_folder(Path(str(args.output_dir)))
         given = (train_dataset, eval_dataset, calibration_dataset, test_dataset)
         train, validation, calibration, test = (_readable(rows, model) for rows in given)
         if train is not None:
@@ -72,17 +89,21 @@ class InternalInspectorTrainer(Trainer):
                 train, validation = _set_aside(train, "validation", args.seed)
             _check_apart([train, validation], [calibration], "calibrate it")
             _check_apart([train, validation, calibration], [test], "test it")
+            calibration = _unseen(calibration, {*model.seen_rows.trained}, "calibration")
+            test = test and _unseen(test, model.seen_rows.fitted, "test")
             train = train.without_empty_answers()
-            if len(set(train.correct)) < 2:
-                raise ValueError(
+            if len({target.label for target in Targets(train).targets}) < 2:
+                raise DataError(
                     f"The {len(train)} training answers that are not empty are all right or all "
                     "wrong, and a probe learns from both. Use more rows."
                 )
         # Passing the tokenizer on would let the Trainer change the model's stop tokens.
         kwargs.pop("processing_class", None)
-        kwargs = {"data_collator": default_collate, "compute_metrics": _metrics} | kwargs
+        kwargs = {"data_collator": collate, "compute_metrics": _metrics} | kwargs
         with _without_device_map(model):
             super().__init__(model, args, train_dataset=train, eval_dataset=validation, **kwargs)
+        if args.keeps_best_in_memory:
+            self.add_callback(_KeepBest())
         self.calibration_dataset, self.test_dataset = calibration, test
         self.loss: Loss = loss or CombinedLoss(model.config)
         self._inspector = model
@@ -92,37 +113,65 @@ class InternalInspectorTrainer(Trainer):
         """Standardise, train, restore the best checkpoint, then calibrate."""
         model, train, calibration = self._inspector, self.train_dataset, self.calibration_dataset
         if not isinstance(train, StateDataset) or calibration is None:
-            raise ValueError("Training needs a train_dataset from `collect_states`.")
+            raise SettingError("Training needs a train_dataset from `collect_states`.")
         if model.config.training is None:
-            model.probe.fit_scalers(train.batches)
+            model.probe.fit_scalers(Targets(train).features)
         model.config.calibration = model.config.abstention = model.config.results = None
 
         with _without_device_map(model):
             output = super().train(*args, **kwargs)
 
         model.eval()
-        finishing.record_training(model, train, self.eval_dataset, calibration)
-        finishing.fit_forecast(model, train)
-        finishing.fit_familiarity(model, train)
+        trained = {*model.seen_rows.trained, *identities(train, self.eval_dataset)}
+        model.seen_rows = SeenRows(sorted(trained), sorted(identities(calibration)))
+        record_training(model, train)
+        own = train.where(lambda row: not row.made_up)
+        fitting.fit_forecast(model, own)
+        fitting.fit_familiarity(model, own)
+        fitting.fit_no_states(model, own)
         # Picking one of a few checkpoints hardly flatters a probe, and the scaling needs the rows.
-        finishing.fit_calibration(
-            model, calibration + self.eval_dataset if self.eval_dataset else calibration
-        )
+        held_out = calibration + self.eval_dataset if self.eval_dataset else calibration
+        held_out = held_out.where(lambda row: not row.made_up)
+        only_real = len(calibration.really_labelled()) == len(calibration)
+        fitting.fit_calibration(model, held_out.really_labelled() if only_real else held_out)
         if self.args.max_risk is not None:
-            finishing.fit_threshold(model, calibration, self.args.max_risk, self.args.risk_probability)
+            fitting.fit_threshold(model, calibration, self.args.max_risk, self.args.risk_probability)
+        test = self.test_dataset
         model.config.results = (
-            finishing.held_out_results(model, self.test_dataset)
-            if self.test_dataset
-            else finishing.cross_fitted_results(model, calibration)
+            held_out_results(model, test) if test else cross_fitted_results(model, calibration)
         )
         return output
+
+    def get_train_dataloader(self) -> Any:
+        targets = Targets(self.train_dataset)
+        drop_last = (
+            self.args.dataloader_drop_last
+            and len(targets) >= self.args.train_batch_size * self.args.world_size
+        )
+        with (
+            _replaced(self, "train_dataset", targets),
+            _replaced(self.args, "dataloader_drop_last", drop_last),
+        ):
+            return super().get_train_dataloader()
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        rows = _readable(self.eval_dataset if eval_dataset is None else eval_dataset, self._inspector)
+        with _replaced(self.args, "dataloader_drop_last", False):
+            return super().get_eval_dataloader(None if rows is None else Targets(rows))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self.get_eval_dataloader(test_dataset)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        features = Features(inputs["states"], inputs["statistics"])
+        features, labels = Features(inputs["states"], inputs["statistics"]), inputs["labels"]
         logits, embeddings = model(features=features)
-        batch = (logits, embeddings, inputs["labels"])
+        if (owners := inputs.get("owners")) is not None:
+            logits = all_right(logits.float(), owners, len(labels))
+            sums = embeddings.new_zeros(len(labels), embeddings.shape[1]).index_add(0, owners, embeddings)
+            embeddings = sums / owners.bincount()[:, None]
+        batch = [logits, embeddings, labels]
         parts = self.loss(*(map(self._whole_batch, batch) if model.training else batch))
         if isinstance(parts, Mapping) and model.training:
             for name, part in parts.items():
@@ -130,9 +179,10 @@ class InternalInspectorTrainer(Trainer):
         loss = sum(parts.values()) if isinstance(parts, Mapping) else parts
         if not return_outputs:
             return loss
-        judged = judge(self._inspector.probe, self._inspector.config, [features])
-        scores = np.stack([judged.confidence, judged.logit], axis=1)
-        return loss, {"scores": torch.tensor(scores, dtype=torch.float32, device=logits.device)}
+        ranks = (logits if owners is not None else logits.masked_fill(features.empty, EMPTY_SCORE)).detach()
+        scaling = self._inspector.scorer.scaling("probe" if owners is None else "sentence")
+        confidence = torch.tensor(apply_scaling(scaling, ranks.cpu().double().numpy())).float()
+        return loss, {"scores": torch.stack([confidence.to(ranks.device), ranks.float()], dim=1)}
 
     def _whole_batch(self, own: Tensor) -> Tensor:
         """Every process's rows, so that the loss, and its contrastive pairs, are those of one process."""
@@ -164,6 +214,14 @@ class InternalInspectorTrainer(Trainer):
         repo_id = args.hub_model_id or Path(str(args.output_dir)).resolve().name
         return self._inspector.push_to_hub(repo_id, commit_message=commit_message, **saved | kwargs)
 
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Write the probe's own card, and keep what the user has added to it."""
+        if self.is_world_process_zero():
+            folder, tags = Path(str(self.args.output_dir)), kwargs.get("tags") or []
+            folder.mkdir(parents=True, exist_ok=True)
+            tags = [tags] if isinstance(tags, str) else tags
+            write_card(folder, self._inspector.config.to_dict(), folder.resolve().name, [folder / CARD], tags)
+
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         """Do nothing: a checkpoint is not calibrated. `save_model` pushes the finished probe."""
 
@@ -174,6 +232,34 @@ class InternalInspectorTrainer(Trainer):
             save_file({k: v.contiguous() for k, v in self._inspector.state_dict().items()}, folder / WEIGHTS)
         else:
             self._inspector.save_pretrained(folder)
+
+
+class _KeepBest(TrainerCallback):
+    """For when no checkpoint is saved at each evaluation."""
+
+    best, weights = np.inf, None
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.best, self.weights = np.inf, None
+
+    def on_evaluate(self, args: Any, *_: Any, model: Any, metrics: dict[str, float], **__: Any) -> None:
+        value = metrics.get(f"eval_{args.metric_for_best_model.removeprefix('eval_')}", np.nan)
+        if (error := -value if args.greater_is_better else value) < self.best:
+            self.best, self.weights = error, copy.deepcopy(model.probe.state_dict())
+
+    def on_train_end(self, *_: Any, model: Any, **__: Any) -> None:
+        if self.weights:
+            model.probe.load_state_dict(self.weights)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager
@@ -189,8 +275,12 @@ def _without_device_map(model: InternalInspectorForCausalLM) -> Iterator[None]:
 
 def _metrics(prediction: EvalPrediction) -> dict[str, float]:
     scores = Scores(*np.asarray(prediction.predictions, float).T)
-    found = point_figures(scores, np.asarray(prediction.label_ids, bool))
-    return {name: found[name] for name in ("ece", "auroc", "accuracy", "brier")}
+    labels = np.asarray(prediction.label_ids, float)
+    found, right, called = point_figures(scores, labels >= 0.5), labels >= 0.5, scores.confidence > 0.5
+    return {name: found[name] for name in ("ece", "auroc", "accuracy")} | {
+        "brier": float(np.mean((scores.confidence - labels) ** 2)),
+        "f1": float(2 * (right & called).sum() / max(1, right.sum() + called.sum())),
+    }
 
 
 def _readable(rows: Any, model: InternalInspectorForCausalLM) -> StateDataset | None:
@@ -199,21 +289,34 @@ def _readable(rows: Any, model: InternalInspectorForCausalLM) -> StateDataset | 
     if rows is None:
         return None
     if not isinstance(rows, StateDataset):
-        raise ValueError(f"Expected a split from `collect_states(model, data)`, got {type(rows).__name__}.")
+        raise SettingError(f"Expected a split from `collect_states(model, data)`, got {type(rows).__name__}.")
     check_match(rows.provenance.language_model, "the model behind these states", model.language_model)
-    return rows.reading(feature_spec(model.config))
+    if rows.spec.sentences:
+        read_sentences(model)
+    return rows.reading(model.reader.spec)
 
 
 def _set_aside(rows: StateDataset, name: str, seed: int) -> tuple[StateDataset, StateDataset]:
     # Salted, so that the order differs from the one that `collect_states` dealt in.
     groups = [f"{name} {row.group}" for row in rows.rows]
     dealt = deal(groups, {"rest": 1 - _SET_ASIDE, name: _SET_ASIDE}, seed)
-    return rows.select(dealt["rest"]), rows.select(dealt[name])
+    return rows.select(dealt["rest"]), rows.select(dealt[name]).where(lambda row: not row.made_up)
+
+
+def _unseen(rows: StateDataset, seen: set[str], split: str) -> StateDataset:
+    """A probe that is trained again still knows the rows of its earlier training."""
+    kept = rows.where(lambda row: row.example.identity not in seen)
+    if not kept:
+        raise DataError(f"All the {split} rows fitted this probe before. Use others, or start a new probe.")
+    if len(kept) < len(rows):
+        message = f"Left out {len(rows) - len(kept):,} {split} rows that fitted this probe before."
+        warnings.warn(message, CalibrationWarning, stacklevel=3)
+    return kept
 
 
 def _check_apart(fitted: list[Any], held_out: list[Any], purpose: str) -> None:
     if shared := identities(*fitted) & identities(*held_out):
-        raise ValueError(
+        raise DataError(
             f"{len(shared):,} questions would both fit the probe and {purpose}, which flatters it. "
             "Pass the separate splits of one `collect_states` call."
         )

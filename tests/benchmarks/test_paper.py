@@ -34,39 +34,38 @@ def bench(base_folder, tmp_path):
         file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps(rows))
     name = str(base_folder)
-    size = Size(name, name, model_sizes=(name,), short=Rows(costly_train=30, costly_test=10), paper_epochs=1)
+    size = Size(name, name, short=Rows(costly_train=30, costly_test=10), paper_epochs=1)
     return Bench(tmp_path, tmp_path / "results", size)
 
 
 def compute(bench, study, *names):
     for name, cell in study.cells(bench):
         if name.endswith(names):
-            cells.save(bench.results / f"{name}.json", cell())
+            cells.save(bench.results, name, cell())
 
 
 def test_a_costly_method_is_paired_on_the_rows_that_it_has(bench):
-    compute(bench, in_domain, "trivia_qa/logprob", "trivia_qa/temperature", "0/logprob")
-    found = Answers(bench.results / "tasks" / "trivia_qa")
+    compute(bench, in_domain, "trivia_qa/logprob", "trivia_qa/temperature")
+    found = Answers(bench.results, "tasks/trivia_qa")
     assert (found.rows("logprob"), found.rows("temperature")) == (30, 10)
     on_ten = found.together(10)["methods"]
     assert found.gain("temperature").value == on_ten["temperature"]["auroc"] - on_ten["logprob"]["auroc"]
-    [size] = (bench.results / "sizes").iterdir()
-    assert Answers(size).figure("logprob") == found.figure("logprob")
+    assert sorted(file.name for file in bench.results.iterdir()) == ["answers.jsonl", "tasks.jsonl"]
 
 
 def test_kept_answers_stand_in_for_the_models_own(bench, monkeypatch, tmp_path):
     model = load(bench.size.model)
     bench.collect(model, "trivia_qa", Rows())
-    [file] = bench.results.rglob("trivia_qa-test-*.json")
+    [name] = [name for name in cells.load(bench.results, "answers") if "trivia_qa-test" in name]
     both = [[model.tokenizer.encode(text), 0, len(text), True] for text in ("Cd", "Mlk")]
-    file.write_text(json.dumps(both * 15))
+    cells.save(bench.results, f"answers/{name}", both * 15)
     monkeypatch.setenv("I2_HF_CACHE", str(tmp_path / "another machine"))
     assert bench.collect(model, "trivia_qa", Rows())["test"].correct.all()
 
 
 def test_every_detector_scores_the_same_halueval_answers(bench):
     compute(bench, halueval, *(f"halueval/qa/{name}" for name in halueval.DETECTORS))
-    found = cells.read(bench.results / "halueval" / "qa")
+    found = cells.read(bench.results, "halueval/qa")
     assert found.keys() == set(halueval.DETECTORS)
     assert cells.paired({"length": found["length"]})["methods"]["length"]["auroc"] == 1
     # With the answer outside its prompt, the paper's probe would give both answers one score.

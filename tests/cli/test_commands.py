@@ -29,7 +29,7 @@ def test_fit_prints_results_and_leaves_its_labels(cli, base_folder, jsonl, tmp_p
         6,
     ]
     result = cli(*command, "--max-risk", 0.4, "--out", tmp_path / "probe")
-    assert all(words in result.out for words in ("AUROC", "LM's own probability", "at most 40%"))
+    assert all(words in result.out for words in ("AUROC", "No states", "og-probability", "at most 40%"))
     assert "cut off" in result.err
     assert "loss" not in result.out
     labels = read(tmp_path / "probe" / "graded_answers.jsonl")
@@ -106,6 +106,7 @@ def test_the_same_rows_score_the_same_from_any_file(cli, probe_folder, trained, 
         ]
 
 
+@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 def test_a_logged_turn_scores_as_it_did_live_without_generating(cli, probe_folder, trained, jsonl, tmp_path):
     chat = [
         {"role": role, "content": text}
@@ -189,7 +190,7 @@ def test_preview_shows_the_prompt(cli, preview, jsonl):
         ("fit --model ./none --data ROWS --out ROWS", "is not a folder"),
         ("fit --model ./none --data ROWS --out ROWS/inside", "Cannot write"),
         ("fit --model ./none --data ROWS --out OUT", "No such model folder"),
-        ("score --probe ./none --data ROWS --out ROWS", "exists already"),
+        ("score --probe ./none --data ROWS --out ROWS", "would replace the input"),
         ("score --probe ./none --data ROWS --out OUT", "must end in .jsonl or .csv"),
         ("evaluate --probe ./none --data ROWS --by subject", "no column 'subject'"),
         ("ask --probe ./none Why?", "No such probe folder"),

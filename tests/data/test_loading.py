@@ -1,11 +1,17 @@
+import json
+
 import datasets
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from i2_hf.data import values
 from i2_hf.data.example import Example
-from i2_hf.data.loading import FOR_TESTING, FOR_TRAINING, load_data
+from i2_hf.data.loading import FOR_CALIBRATION, FOR_TESTING, FOR_TRAINING, as_examples, iter_data, load_data
 from i2_hf.data.splits import deal, find_groups
+from i2_hf.data.writing import write_rows
+from i2_hf.errors import DataError, DataWarning
 from tests import tiny
 
 USER, REPLY = {"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}
@@ -77,6 +83,77 @@ def fields(example, expected):
             {"messages": '[{"from": "human", "value": "Why?"}]', "answer": "x"},
             {"question": "Why?", "response": None},
         ),
+        (
+            {"question": "Q", "answer": "A", "hallucination": "yes"},
+            {"response": "A", "mark": False, "references": ()},
+        ),
+        (
+            {"document": "D", "summary": "S", "hallucination": "no"},
+            {"response": "S", "mark": True, "context": "D"},
+        ),
+        ({"question": "Q", "answer": "a; b"}, {"references": ("a; b",)}),
+        ({"question": "Q", "Accepted answers": "a; b"}, {"references": ("a", "b")}),
+        (
+            {"question": "Q", "choices": ["(a) x", "(b) y"], "answer": "(b) y"},
+            {"choices": ("x", "y"), "references": ("y",)},
+        ),
+        ({"question": "Q", "choices": ["1.5", "2.5"]}, {"choices": ("1.5", "2.5")}),
+        (
+            {"question": "Q"} | {f"option {n}": n for n in range(12, 0, -1)},
+            {"choices": tuple(map(str, range(1, 13)))},
+        ),
+        (
+            {"prompt": "Q", "response": '{"answer": "R"}', "model": "m"},
+            {"response": '{"answer": "R"}', "writer": "m"},
+        ),
+        (
+            {"question": '[{"role": "user", "content": "Q"}]'},
+            {"question": '[{"role": "user", "content": "Q"}]'},
+        ),
+        (
+            {"sessionId": 1, "tags": [], "input": '"Q"', "output": '{"text": "R"}'},
+            {"question": "Q", "response": "R"},
+        ),
+        (
+            {"inputs": {"question": "Q", "context": ["a", "b"]}, "outputs": {"answer": "R"}},
+            {"question": "Q", "context": "a\n\nb", "response": "R"},
+        ),
+        (
+            {
+                "inputs": {
+                    "messages": [
+                        [
+                            {
+                                "id": ["langchain", "HumanMessage"],
+                                "type": "constructor",
+                                "kwargs": {"content": "Q"},
+                            }
+                        ]
+                    ]
+                },
+                "outputs": {
+                    "generations": [[{"text": "R", "message": {"type": "ai", "data": {"content": "R"}}}]]
+                },
+            },
+            {"question": "Q", "response": "R"},
+        ),
+        (
+            {
+                "request": {"model": "m", "system": "S", "messages": [USER]},
+                "response": {
+                    "role": "assistant",
+                    "content": [{"type": "thinking"}, {"type": "text", "text": "R"}],
+                },
+            },
+            {"history": ({"role": "system", "content": "S"},), "response": "R", "writer": "m"},
+        ),
+        (
+            {
+                "request": {"instructions": "S", "input": "Q"},
+                "response": {"output": [{"type": "reasoning"}, REPLY]},
+            },
+            {"has_system": True, "question": "Q", "response": "So."},
+        ),
         ({"statement": "Cats fly.", "label": 0}, {"response": "Cats fly.", "mark": False}),
     ],
 )
@@ -121,7 +198,9 @@ def test_named_columns_win():
         ({"foo": "Q", "bar": "A"}, {}, "no column of questions.*'foo', 'bar'.*--question-column"),
         ({"question": "Q", "foo": "A"}, {}, "no row has a reference.*'question', 'foo'.*--answer-column"),
         ({"query": "Q", "prompt": "P", "answer": "A"}, {}, "'query' and 'prompt' could each be the question"),
-        ({"question": "Q", "answer": "A", "correct": 1}, {}, "--response-column"),
+        ({"request": "Q", "response": '{"error": "busy"}'}, {}, "its request failed"),
+        ({"question": "Q", "gold": "A", "correct": 1}, {}, "--response-column"),
+        ({"question": "Q", "response": "R"}, {}, "--mark-column.*--grader agreement.*judge:URL.*no --data"),
         ({"question": "Q"}, {"columns": {"answer": "gold"}}, "no column named 'gold'"),
         ({"question": "Q", "response": "R", "rating": 4}, {}, "row 1: cannot read the mark '4'"),
         ({"question": {"text": "Q"}, "answer": "A"}, {}, "row 1: expected text"),
@@ -173,6 +252,7 @@ def test_sources_with_splits_and_mixes(tmp_path, jsonl):
         ("arc_easy commonsense_qa mmlu openbookqa", "multiple-choice", False),
         ("boolq", "yes-no", False),
         ("squad", "extractive", False),
+        ("ragtruth_qa wiki_bio_gpt3", "long-answer", True),
         ("halueval_qa halueval_dialogue halueval_summarization true_false", "short-answer", True),
     ],
 )
@@ -198,3 +278,109 @@ def test_no_question_or_conversation_is_in_two_splits(extra, seed):
 
 def test_one_instruction_over_many_passages_is_many_questions():
     assert len(set(find_groups([Example("Summarize.", context=str(n)) for n in range(30)]))) == 30
+
+
+def test_an_answer_beside_a_mark_is_the_response_unless_the_mark_repeats_it():
+    with pytest.warns(DataWarning, match="took 'answer' as the response"):
+        assert read({"question": "Q", "answer": "A", "correct": 0})[0].mark is False
+    with pytest.warns(DataWarning, match="did not use 'label'"):
+        assert read({"question": "Q", "answer": "yes", "label": 1})[0].references == ("yes",)
+
+
+def test_look_alike_columns_are_named():
+    row = {"question": "Q", "rag_context": "C", "GPT response": "R", "response_time": 3, "topic": "T"}
+    with pytest.warns(DataWarning, match="did not use 'rag_context', 'GPT response'\\."):
+        assert load_data([row], FOR_TRAINING).columns[0].unused == list(row)[1:]
+
+
+@pytest.mark.parametrize(
+    "odd", [{"question": ["a"]}, {"rating": "maybe"}, {"choices": "one"}, {"response": None}]
+)
+def test_one_odd_row_is_skipped(odd):
+    row = {"question": "Q", "response": "R", "rating": 1}
+    with pytest.warns(DataWarning, match="Skipped 1 row: the data, row 2"):
+        assert len(read(row, row | odd, row)) == 2
+
+
+@pytest.mark.parametrize("hidden", [{"value": "<unk>", "aliases": []}, ""])
+def test_a_split_without_answers_is_scored_but_not_evaluated(hidden):
+    splits = {"test": [{"question": "T", "answer": hidden}], "validation": [{"question": "V", "answer": "a"}]}
+    data = load_data(splits, FOR_TESTING)
+    assert [(e.question, e.gradable) for e in data.examples] == [("T", False)]
+    with pytest.warns(DataWarning, match="test split has no answers, so validation is read"):
+        assert [e.question for e in data.gradable().examples] == ["V"]
+    with pytest.raises(ValueError, match="no row has a reference"):
+        load_data(splits, FOR_TESTING, split="test").gradable()
+
+
+def test_without_a_train_split_calibration_reads_other_rows_than_training():
+    splits = {name: [{"question": name}] * 100 for name in ("test", "validation", "dev")}
+    purposes = (FOR_TRAINING, FOR_CALIBRATION, FOR_TESTING)
+    assert [load_data(splits, p).examples[0].question for p in purposes] == ["validation", "dev", "test"]
+    with pytest.warns(DataWarning, match="`calibrate` reads test"):
+        assert load_data(splits | {"dev": splits["dev"][:5]}, FOR_CALIBRATION).examples[0].question == "test"
+
+
+@pytest.mark.parametrize("table", [list, pd.DataFrame, datasets.Dataset.from_list])
+def test_questions_may_come_as_a_table(table):
+    rows = [
+        {"question": "A?", "context": ["a", "b"], "system": "S", "answer": "x", "role": "cook"},
+        {"question": "B?", "context": None, "system": None, "answer": "y", "role": "cook"},
+    ]
+    assert [
+        (e.question, e.context, e.has_system, e.task) for e in as_examples(table(rows), ["long-answer"])
+    ] == [
+        ("A?", "a\n\nb", True, "long-answer"),
+        ("B?", None, False, "long-answer"),
+    ]
+
+
+def test_chunks_hold_the_same_rows_and_are_read_when_asked_for(tmp_path):
+    rows = [{"question": f"{n}?" if n % 4 else "", "answer": "x"} for n in range(1, 9)]
+    rows.append({"question": "Late?", "answer": "x", "context": "C"})
+    with pytest.warns(DataWarning, match="Skipped 2 rows") as caught:
+        chunks = list(iter_data(rows, FOR_TESTING, chunk_rows=3))
+        assert [row for chunk in chunks for row in chunk.rows] == load_data(rows, FOR_TESTING).rows
+    assert len(caught) == 2
+    unread = iter(rows)
+    next(iter_data(unread, FOR_TESTING, chunk_rows=3))
+    assert len(list(unread)) == 6
+
+    write_rows(tmp_path / "a.csv", iter(rows[-3:]), ["answer"])
+    written = (tmp_path / "a.csv").read_text(encoding="utf-8-sig").split()
+    assert written == ["answer,question,context", "x,7?,", "x,,", "x,Late?,C"]
+
+
+NAMES = (
+    "question messages answer choices context response label labels sentences system source_info inputs "
+    "outputs role content text start end tool_calls type id"
+)
+names = st.sampled_from(NAMES.split())
+anything = st.recursive(
+    st.none() | st.integers(0, 2) | st.sampled_from(["", "a", "user", "assistant", "[]", '{"text": 1}']),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@pytest.mark.filterwarnings("ignore::i2_hf.errors.DataWarning")
+@given(st.dictionaries(names, anything, max_size=4))
+def test_any_row_is_read_skipped_or_refused_in_our_own_words(odd):
+    try:
+        data = load_data([{"prompt": "Q", "response": "R"} | odd], FOR_TRAINING)
+    except DataError:
+        return
+    assert all(isinstance(e.question, str) and isinstance(e.response, str) for e in data.examples)
+
+
+@given(st.lists(st.text(), min_size=1, max_size=4))
+def test_a_list_survives_being_written_out(items):
+    for written in (json.dumps(items), repr(items), f"[{' '.join(map(repr, items))}]"):
+        assert values.structure(written) == items
+    assert values.structure(f"{{'text': array({items!r}, dtype=object)}}") == {"text": items}
+
+
+@pytest.mark.parametrize("piece", ["array([", "'\\", "#", "\\boxed{", " "])
+def test_a_long_cell_that_only_looks_like_a_structure_is_text(piece):
+    cell = f"[{piece * 100_000}x\n\ny]"
+    assert values.references(cell) == (cell,)

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from i2_hf.data.loading import load_data
-from i2_hf.data.readers import streams
+from i2_hf.data.readers import json_files, limits
 
 ROWS = [
     {"id": "007", "question": 'Who said "hello, world";\nand when?', "answer": "None"},
@@ -67,6 +68,10 @@ FILES = {
     "clean.jsonl": lines(ROWS),
     "gaps.jsonl": ("\r\n" + lines(ROWS, "\r\n \r\n")).encode("utf-8-sig"),
     "utf16.jsonl.gz": gzip.compress(lines(ROWS).encode("utf-16")),
+    "typed.jsonl": "// a quiz\n" + lines(ROWS).replace('"}', '",}'),
+    "pasted.json": f"```json\n{json.dumps(ROWS, indent=1)}\n```\n",
+    "pasted.csv": f"```csv\n{delimited(ROWS)}```\n",
+    "indented.jsonl": "".join(json.dumps(row, indent=1) for row in ROWS),
     "lines.json": lines(ROWS),
     "array.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
@@ -101,6 +106,7 @@ def test_any_text_survives_csv_and_json_lines(tmp_path_factory, rows, delimiter,
         assert [e.row for e in read(tmp_path_factory.getbasetemp(), name, text.encode(encoding))] == rows
 
 
+@pytest.mark.filterwarnings("ignore::i2_hf.errors.DataWarning")
 @given(st.binary(max_size=60), st.sampled_from(sorted(FILES)), st.integers(0, 200))
 def test_damage_gives_rows_or_a_clear_error(tmp_path_factory, noise, name, at):
     content = FILES[name].encode() if isinstance(FILES[name], str) else FILES[name]
@@ -122,18 +128,79 @@ def test_a_tsv_cell_may_start_with_a_quote(tmp_path):
     assert read(tmp_path, "a.tsv", 'question\tanswer\n"Emma" is by?\tAusten\n')[0].question == '"Emma" is by?'
 
 
-def test_a_workbooks_numbers_read_as_the_sheet_shows_them(tmp_path):
+def test_a_workbooks_cells_read_as_the_sheet_shows_them(tmp_path):
+    moment = datetime.datetime(1969, 7, 20, 20, 17)
+    cells = [
+        (7, "000", ("007",)),
+        (0.25, "0%", ("25%",)),
+        (0.125, "0%", ("13%", "12.5%")),
+        (1000.0, "General", ("1000",)),
+        (3.14159, "0.00", ("3.14", "3.14159")),
+        (-1234.5, "[$€-407]#,##0.00_);[Red]0", ("-€1,234.50", "-1234.5")),
+        (2.5, "# ?/?", ("2 1/2", "2.5")),
+        (5, '0.# "km"', ("5 km", "5")),
+        (1500, "0.00E+00", ("1500",)),
+        (moment.date(), "mm-dd-yy", ("1969-07-20",)),
+        (moment.date(), "[$-409]dddd\\,\\ mmm\\ d", ("Sunday, Jul 20", "1969-07-20")),
+        (moment, "d/m/yy h:mm AM/PM", ("20/7/69 8:17 PM", "1969-07-20 20:17:00")),
+        (moment.time(), "hh:mm", ("20:17", "20:17:00")),
+    ]
     book = openpyxl.Workbook()
     book.active.append(["question", "answer"])
-    for value, style in ((7, "000"), (0.25, "0%"), (1000.0, "General")):
+    for value, style, _ in cells:
         book.active.append(["?", value])
         book.active.cell(book.active.max_row, 2).number_format = style
     book.save(tmp_path / "a.xlsx")
-    assert [e.references for e in load_data(tmp_path / "a.xlsx", []).examples] == [
-        ("007",),
-        ("25%",),
-        ("1000",),
-    ]
+    assert [e.references for e in load_data(tmp_path / "a.xlsx", []).examples] == [c[2] for c in cells]
+
+
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8, and was read as")
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("cp1252", "Combien coûte un « été » à 5 € ?"),
+        ("cp1252", "Qual é a ação em São João?"),
+        ("koi8_r", "Какой город является столицей Франции?"),
+        ("cp1253", "Ποια είναι η πρωτεύουσα της Ελλάδας"),
+        ("shift_jis", "日本の首都はどこですか？"),
+    ],
+)
+def test_old_encodings(tmp_path, encoding, question):
+    assert (
+        read(tmp_path, "a.csv", f"question,answer\n{question},x\n".encode(encoding))[0].question == question
+    )
+
+
+def test_an_encoding_that_cannot_be_told_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        read(tmp_path, "a.csv", "question,answer\nמהי בירת צרפת?,פריז\n".encode("cp1255"))
+
+
+def test_the_size_of_a_row_is_that_of_its_text_not_of_its_escapes(tmp_path):
+    assert len(read(tmp_path, "a.jsonl", json.dumps({"question": "京" * 1_000_000}))[0].question) == 1_000_000
+
+
+def test_an_array_too_large_to_hold_is_streamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_DOCUMENT_CHARACTERS", 50)
+    rows = [*ROWS, {"question": "Half?", "answer": 0.5}]
+    assert [e.row for e in read(tmp_path, "a.json", json.dumps(rows).encode("utf-16"))] == rows
+    for name, content, message in [
+        ("deep.json", "[" * 100_000, "nested at most"),
+        ("cut.json", json.dumps(rows)[:-9], "not valid JSON"),
+        ("wrapped.json", FILES["wrapped.json"].replace(",", ",\n"), "at most 50 characters"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_parquet_dictionary_is_measured_before_it_is_unpacked(tmp_path, nested):
+    column = pa.DictionaryArray.from_arrays([0] * 20_000, ["x" * 1_000_000])
+    column = pa.ListArray.from_arrays([0, 20_000], column) if nested else column
+    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
+    pq.write_table(pa.table({"question": column}), tmp_path / "a.parquet", **options)
+    with pytest.raises(ValueError, match="unpacks to more than 2 GiB"):
+        load_data(tmp_path / "a.parquet", [])
 
 
 @pytest.mark.parametrize(
@@ -150,10 +217,11 @@ def test_a_workbooks_numbers_read_as_the_sheet_shows_them(tmp_path):
         ("a.csv.gz", FILES["packed.csv.gz"][:-12], "damaged"),
         ("a.xlsx", "question,answer", "damaged"),
         ("a.parquet", "question,answer", "damaged"),
+        ("a.csv", 'question,answer,mark\n"Who?,me,1\nHow wide?,12",1\n', "line 2: a quote"),
         ("a.xls", "", "save it as one of"),
         ("a.jsonl", '{"question": ' + "[" * 40 + "]" * 40 + "}", "nested at most 32"),
         ("a.jsonl", '{"question": ' + "[" * 100_000, "nested at most 32"),
-        ("a.jsonl", '{"question": "' + "x" * 9_000_000, "at most 4,000,000 characters"),
+        ("a.jsonl", '{"question": "' + "x" * 9_000_000 + '"}', "at most 4,000,000 characters"),
         ("a.csv", "question,answer\n" + "x" * 5_000_000, "at most 4,000,000 characters"),
         ("a.jsonl.gz", gzip.compress(b"\n" * 9_000_000), "blank rows"),
     ],
@@ -166,7 +234,7 @@ def test_a_broken_file_is_refused_with_its_place(tmp_path, name, content, messag
 
 @pytest.mark.parametrize("name", ["packed.csv.gz", "titled.xlsx", "clean.parquet"])
 def test_the_unpacked_size_is_limited(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(streams, "MAX_UNPACKED_BYTES", 50)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 50)
     with pytest.raises(ValueError, match="unpacks to more than"):
         read(tmp_path, name, FILES[name])
 

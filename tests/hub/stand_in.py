@@ -9,21 +9,30 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import yaml
+from huggingface_hub import constants
 
 TOKEN = "hf_test"
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+
+
+def files_of(folder, prefix=""):
+    return {prefix + file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 @dataclass
 class Repo:
     private: bool = False
     gated: bool = False
+    unavailable: str = ""  # the start of the names of files that get a 503
+    mirrored: bool = False  # A mirror says "404" and no more.
     commits: dict = field(default_factory=dict)
     branches: dict = field(default_factory=dict)
+    last_commit: dict = field(default_factory=dict)
 
     def commit(self, files, branch="main"):
         sha = hashlib.sha1(repr((len(self.commits), files)).encode()).hexdigest()
-        self.commits[sha] = self.commits.get(self.branches.get(branch), {}) | files
+        files = self.commits.get(self.branches.get(branch), {}) | files
+        self.commits[sha] = {name: content for name, content in files.items() if content is not None}
         self.branches[branch] = sha
         return sha
 
@@ -43,6 +52,8 @@ class Hub(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    endpoint = constants.ENDPOINT  # as the client knows us
+
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = urlsplit(self.path).path
@@ -76,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
         name = f"{asked.get('organization') or 'me'}/{asked['name']}"
         if name not in self.server.repos:
             self.server.add(name, {}, private=asked.get("private") or asked.get("visibility") == "private")
-        self.reply({"url": f"{self.server.url}/{name}"})
+        self.reply({"url": f"{self.endpoint}/{name}"})
 
     def validate(self):
         yaml.safe_load(json.loads(self.body)["content"].split("---")[1])
@@ -94,9 +105,15 @@ class Handler(BaseHTTPRequestHandler):
         if self.server.refuses_commits:
             return self.fail(403, "Storage quota exceeded")
         lines = [json.loads(line) for line in self.body.splitlines()]
-        files = [line["value"] for line in lines if line["key"] == "file"]
-        sha = self.repo.commit({f["path"]: base64.b64decode(f["content"]) for f in files}, self.branch)
-        return self.reply({"commitOid": sha, "commitUrl": f"{self.server.url}/{self.name}/commit/{sha}"})
+        header, *changes = (line["value"] for line in lines)
+        files = {f["path"]: base64.b64decode(f["content"]) if "content" in f else None for f in changes}
+        sha = self.repo.commit(files, self.branch)
+        self.repo.last_commit = header | {"query": urlsplit(self.path).query}
+        url = f"{self.endpoint}/{self.name}"
+        made = {"commitOid": sha, "commitUrl": f"{url}/commit/{sha}"}
+        return self.reply(
+            made | {"pullRequestUrl": f"{url}/discussions/1" if "create_pr" in self.path else None}
+        )
 
     def info(self):
         self.reply({"id": self.name, "sha": self.sha, "siblings": [{"rfilename": f} for f in self.files]})
@@ -111,7 +128,11 @@ class Handler(BaseHTTPRequestHandler):
         return {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
 
     def download(self, name):
+        if self.repo.unavailable and name.startswith(self.repo.unavailable):
+            return self.fail(503, "Service unavailable")
         if name not in self.files:
+            if self.repo.mirrored:
+                return self.reply(b"", 404)
             return self.fail(404, "EntryNotFound", {"X-Repo-Commit": self.sha})
         return self.reply(
             self.files[name], headers={"X-Repo-Commit": self.sha, "ETag": self.entry(name)["oid"]}

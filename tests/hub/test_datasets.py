@@ -8,18 +8,9 @@ configs:
   data_files: [{split: train, path: hard-train.jsonl}, {split: test, path: hard-test.jsonl}]
 ---
 """
-PREVIEWS = """
-import pytest
-from i2_hf.cli import main
-
-statuses = {"org/quiz:easy": 0, "org/quiz --dataset-config hard --split test --limit 1": 0, "org/none": 1}
-for options, status in statuses.items():
-    with pytest.raises(SystemExit, check=lambda stop: stop.code == status):
-        main(["preview", "--json", "--data", *options.split()])
-"""
 
 
-def test_a_dataset_is_read_by_id_config_and_split(hub, user):
+def test_a_dataset_is_read_by_id_config_and_split(hub, reader, cli, preview):
     files = {
         f"{config}-{split}.jsonl": "".join(
             json.dumps({"question": f"{config} {split} {n}?", "answer": "x"}) + "\n" for n in range(3)
@@ -28,7 +19,7 @@ def test_a_dataset_is_read_by_id_config_and_split(hub, user):
         for split in ("train", "test")
     }
     hub.add("org/quiz", files | {"README.md": CARD})
-    done = user()("-c", PREVIEWS)
-    questions = [json.loads(line)["question"] for line in done.stdout.splitlines()]
-    assert questions == ["easy train 0?", "easy train 1?", "easy train 2?", "hard test 0?"]
-    assert "no Hub dataset" in done.stderr
+    assert [row["question"] for row in preview("org/quiz:easy")] == [f"easy train {n}?" for n in range(3)]
+    [row] = preview("org/quiz", "--dataset-config", "hard", "--split", "test", "--limit", 1)
+    assert row["question"] == "hard test 0?"
+    assert "no Hub dataset" in cli("preview", "--data", "org/none", status=1).err

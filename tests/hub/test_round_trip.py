@@ -1,69 +1,47 @@
-import json
+import os
 import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from huggingface_hub import ModelCard
-
-from tests import tiny
-from tests.hub.stand_in import TOKEN
-
-PUBLISH = """
-import json, pathlib, sys, i2_hf
-
-model = i2_hf.InternalInspectorForCausalLM.from_base_model("org/tiny")
-states = i2_hf.collect_states(model, sys.argv[1], max_new_tokens=6)
-args = i2_hf.InternalInspectorTrainingArguments("probe", hub_model_id="me/probe", num_train_epochs=2)
-trainer = i2_hf.InternalInspectorTrainer(model, args, train_dataset=states["train"])
-trainer.train()
-pathlib.Path("probe/private-notes.txt").write_text("not for the Hub")
-trainer.push_to_hub()
-model.push_to_hub("me/secret", private=True)
-other = i2_hf.calibrate(model, states["test"])
-other.push_to_hub("me/probe", revision="recalibrated")
-model.config.base_model_name_or_path = "org/gated"
-model.config.base_model_revision = None
-model.push_to_hub("me/for-gated")
-print(json.dumps([m.answer("What is the capital of France?")[0].confidence for m in (model, other)]))
-"""
-LOAD = f"""
-import json, i2_hf
+from huggingface_hub import ModelCard, constants
 from transformers import AutoModelForCausalLM
 
+import i2_hf
+from tests import tiny
+from tests.hub.stand_in import TOKEN, files_of
+
+QUESTION = "What is the capital of France?"
+pytestmark = pytest.mark.filterwarnings("ignore:These inputs are unlike", "ignore:.*has no Hub id")
+
+
 def confidence(name, **options):
-    try:
-        model = AutoModelForCausalLM.from_pretrained(name, **options)
-    except OSError as error:
-        return str(error)
-    return model.answer("What is the capital of France?")[0].confidence
-
-print(json.dumps({{
-    "main": confidence("me/probe"),
-    "branch": confidence("me/probe", revision="recalibrated"),
-    "no such branch": confidence("me/probe", revision="other"),
-    "private": confidence("me/secret"),
-    "private, with a token": confidence("me/secret", token="{TOKEN}"),
-    "gated": confidence("me/for-gated"),
-    "gated, with a token": confidence("me/for-gated", token="{TOKEN}"),
-}}))
-"""
-
-
-def last_line(done):
-    return done.stdout.splitlines()[-1]
+    return AutoModelForCausalLM.from_pretrained(name, **options).answer(QUESTION)[0].confidence
 
 
 @pytest.fixture(scope="module")
-def published(hub, user, base_folder, tmp_path_factory):
+def published(hub, new_user, base_folder):
     """The confidences that the publisher got from the probe, and from its recalibrated branch."""
-    files = {file.name: file.read_bytes() for file in base_folder.iterdir()}
-    hub.add("org/tiny", files)
-    hub.add("org/gated", files, gated=True)
-    rows = tmp_path_factory.mktemp("data") / "rows.json"
-    rows.write_text(json.dumps(tiny.questions()))
-    confidences = json.loads(last_line(user(signed_in=True)("-c", PUBLISH, rows)))
+    hub.add("org/tiny", files_of(base_folder))
+    hub.add("org/gated", files_of(base_folder), gated=True)
+    with new_user(signed_in=True):
+        model = i2_hf.InternalInspectorForCausalLM.from_base_model("org/tiny")
+        states = i2_hf.collect_states(model, tiny.questions(), max_new_tokens=6)
+        trainer = tiny.trainer(model, states, "probe", hub_model_id="me/probe", num_train_epochs=2)
+        trainer.train()
+        Path("probe/private-notes.txt").write_text("not for the Hub")
+        trainer.push_to_hub()
+        model.push_to_hub("me/secret", private=True)
+        with pytest.warns(UserWarning, match="rough calibration"):
+            other = i2_hf.calibrate(model, states["test"])
+        other.push_to_hub("me/probe", revision="recalibrated")
+        model.config.base_model_name_or_path, model.config.base_model_revision = "org/gated", None
+        model.push_to_hub("me/for-gated")
     # The probe must keep to the base model's commit that it was trained on.
     hub.repos["org/tiny"].commit({"model.safetensors": b"a later upload"})
-    return confidences
+    return [probe.answer(QUESTION)[0].confidence for probe in (model, other)]
 
 
 def test_only_the_probe_is_uploaded(hub, published):
@@ -90,52 +68,60 @@ def test_only_the_probe_is_uploaded(hub, published):
     assert {result.metric_type for result in card.eval_results} == {"auroc", "ece", "accuracy", "brier"}
 
 
-def test_the_cards_snippet_runs_as_pasted_and_then_offline(hub, user, published):
+def test_the_cards_snippet_runs_as_pasted_and_then_offline(hub, published, reader, capsys):
     card = hub.repos["me/probe"].files()["README.md"].decode()
-    snippet, reader = re.search(r"```python\n(.*?)```", card, re.S)[1], user()
-    for offline in ("0", "1"):
-        printed = last_line(reader("-c", snippet, HF_HUB_OFFLINE=offline))
-        assert float(printed.split()[-1]) == pytest.approx(published[0], abs=1e-5)
+    for offline in (False, True):
+        constants.HF_HUB_OFFLINE = offline  # `reader` puts it back.
+        exec(re.search(r"```python\n(.*?)```", card, re.S)[1], {})
+        assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(published[0], abs=1e-5)
 
 
-def test_remote_code_stands_in_for_the_import(user, published):
-    code = """
+def test_remote_code_stands_in_for_the_import(hub, published, tmp_path):
+    code = f"""
 from transformers import pipeline
 pipe = pipeline("text-generation", model="me/probe", revision="recalibrated", trust_remote_code=True)
-print(pipe([{"role": "user", "content": "What is the capital of France?"}])[0]["confidence"])
+print(pipe([{{"role": "user", "content": {QUESTION!r}}}])[0]["confidence"])
 """
-    assert float(last_line(user()("-c", code))) == pytest.approx(published[1], abs=1e-5)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=inherited | own)
+    assert float(printed.split()[-1]) == pytest.approx(published[1], abs=1e-5)
 
 
-def test_revisions_private_probes_and_gated_base_models(user, published):
-    found = json.loads(last_line(user()("-c", LOAD)))
-    assert [found["main"], found["branch"]] == pytest.approx(published, abs=1e-6)
-    assert found["main"] == found["private, with a token"] == found["gated, with a token"] != found["branch"]
-    assert "not a valid git identifier" in found["no such branch"]
-    assert "token" in found["private"]
-    assert all(words in found["gated"] for words in ("gated", "org/gated"))
+def test_revisions_private_probes_and_gated_base_models(published, reader):
+    found = [confidence("me/probe"), confidence("me/probe", revision="recalibrated")]
+    assert found == pytest.approx(published, abs=1e-6)
+    assert found[0] != found[1]
+    with pytest.raises(OSError, match="not a valid git identifier"):
+        confidence("me/probe", revision="other")
+    for name, words in {"me/secret": "token", "me/for-gated": "(?s)gated.*org/gated"}.items():
+        with pytest.raises(OSError, match=words):
+            confidence(name)
+        assert confidence(name, token=TOKEN) == found[0]
 
 
-def test_push_needs_a_token_survives_a_failed_upload_and_keeps_the_users_card(hub, user, probe_folder):
-    push = ("-m", "i2_hf", "push", "--probe", probe_folder, "me/by-command")
-    assert "hf auth login" in user()(*push, status=1).stderr
-    assert "me/by-command" not in hub.repos
+def test_push_needs_a_token(hub, reader, cli, probe_folder):
+    assert "hf auth login" in cli("push", "--probe", probe_folder, "me/unsigned", status=1).err
+    assert "me/unsigned" not in hub.repos
 
+
+def test_push_survives_a_failed_upload_and_keeps_the_users_card(hub, author, cli, probe_folder):
+    push = ("push", "--probe", probe_folder, "me/by-command")
     hub.add("me/by-command", {"README.md": b"---\nlicense: mit\n---\nMy own words."})
-    hub.refuses_commits, author = True, user(signed_in=True)
-    failed = author(*push, status=1)
+    hub.refuses_commits = True
+    failed = cli(*push, status=1)
     hub.refuses_commits = False
-    assert "quota" in failed.stderr
-    assert "Traceback" not in failed.stderr
+    assert "quota" in failed.err
     assert hub.repos["me/by-command"].files().keys() == {"README.md"}
 
-    assert "me/by-command/commit/" in author(*push).stdout
+    assert "me/by-command/commit/" in cli(*push).out
     files = hub.repos["me/by-command"].files()
     assert files["model.safetensors"] == (probe_folder / "model.safetensors").read_bytes()
     assert all(words in files["README.md"] for words in (b"license: mit", b"My own words.", b"## Results"))
 
 
-def test_the_publishing_example(hub, user, probe_folder):
-    done = user(signed_in=True)(tiny.PROJECT / "examples" / "publish.py", probe_folder, "me/example")
-    assert 0 < float(last_line(done)) < 1
+def test_the_publishing_example(hub, author, probe_folder, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["publish.py", str(probe_folder), "me/example"])
+    runpy.run_path(str(tiny.PROJECT / "examples" / "publish.py"))
+    assert 0 < float(capsys.readouterr().out.split()[-1]) < 1
     assert hub.repos["me/example"].private

@@ -4,15 +4,16 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
 from i2_hf import collect_states, compare
 from i2_hf.methods import create_method
+from i2_hf.methods.candidates.candidate_set import CandidateSet, fit_temperature
 from i2_hf.methods.candidates.paraphrases import Paraphraser
 from i2_hf.methods.candidates.retrieval import opening
-from i2_hf.methods.candidates.slate import Slate, fit_temperature
 from i2_hf.methods.candidates.trees import Trees
 from tests import tiny
 
@@ -94,27 +95,32 @@ def test_tuning_on_spans_teaches_the_reference(model):
 
 def test_the_temperature_by_hand():
     # The first is right three times in four, so its lead of 2 should give odds of 3.
-    slates = [Slate("", ["a", "b"], [right, not right], [[-1], [-3]]) for right in (True, True, True, False)]
+    slates = [
+        CandidateSet("", ["a", "b"], [right, not right], [[-1], [-3]]) for right in (True, True, True, False)
+    ]
     assert fit_temperature(slates) == pytest.approx(2 / math.log(3), rel=1e-3)
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 2, 100])
 def test_a_temperature_keeps_the_answer_whatever_the_number_of_wordings(temperature):
     # One wording of 0.8 against four of 0.05: odds of 4.
-    slate = Slate("", ["a", "b"], [True, False], [[math.log(0.8)], [math.log(0.05)] * 4])
+    slate = CandidateSet("", ["a", "b"], [True, False], [[math.log(0.8)], [math.log(0.05)] * 4])
     first, second = np.exp(slate.logprobs(temperature))
     assert first / second == pytest.approx(4 ** (1 / temperature))
 
 
 def test_the_trees_features_by_hand_and_what_they_learn(model):
-    trees, slate = Trees(model.tokenizer), Slate("cdef", ["g", "hij"], [True, False], [[0], [math.log(3)]])
+    trees, slate = (
+        Trees(model.tokenizer),
+        CandidateSet("cdef", ["g", "hij"], [True, False], [[0], [math.log(3)]]),
+    )
     ids = model.tokenizer.encode("cdef")
     perplexity = math.exp(-tiny.plain_logprob(model.language_model, ids[:1], ids[1:]) / 3)
     entropy = 0.25 * math.log(4) + 0.75 * math.log(4 / 3)
     expected = [[math.log(0.25), entropy, perplexity, 4, 1], [math.log(0.75), entropy, perplexity, 4, 3]]
-    assert trees.features(model._reader, [slate]) == pytest.approx(np.array(expected), rel=1e-3)
-    trees.fit(model._reader, [slate] * 50, [slate] * 5)
-    assert trees.predict(model._reader, [slate])[0] == pytest.approx([1, 0], abs=0.05)
+    assert trees.features(model.reader, [slate]) == pytest.approx(np.array(expected), rel=1e-3)
+    trees.fit(model.reader, [slate] * 50, [slate] * 5)
+    assert trees.predict(model.reader, [slate])[0] == pytest.approx([1, 0], abs=0.05)
 
 
 def test_paraphrases_share_one_softmax_and_a_rivals_wording_is_dropped(model, monkeypatch):
@@ -129,7 +135,7 @@ def test_paraphrases_share_one_softmax_and_a_rivals_wording_is_dropped(model, mo
 
 @pytest.mark.real_model
 def test_a_real_translator_rewords():
-    [wordings] = Paraphraser("google/flan-t5-small", 3, "cpu")(["a big house"]).values()
+    [wordings] = Paraphraser("google/flan-t5-small", 3, torch.device("cpu"))(["a big house"]).values()
     assert "a big house" not in wordings
     assert any("house" in wording.lower() for wording in wordings)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from i2_hf import compare, evaluate_probe
+from i2_hf.methods import METHODS
 from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.summary import compare_scores
 from tests import tiny
@@ -26,12 +27,19 @@ def test_a_saved_probe_is_measured_as_it_is_and_costs_are_counted(trained, probe
     rows = tiny.questions(400, start=3000)
     results = compare(trained, rows, methods="saplma-final, temperature", probes=[probe_folder, trained])
     methods = results["methods"]
-    assert list(methods) == ["logprob", "temperature", "saplma-final", str(probe_folder), "probe 2"]
+    assert list(methods) == [
+        *("logprob", "mean-logprob", "temperature", "saplma-final", "no-states"),
+        str(probe_folder),
+        "probe 2",
+    ]
     assert methods[str(probe_folder)]["ece"] == methods["probe 2"]["ece"]
     assert methods["probe 2"]["auroc"] == pytest.approx(evaluate_probe(trained, rows)["auroc"], abs=0.08)
-    assert [own["cost"]["extra_tokens_per_answer"] > 0 for own in methods.values()] == [False, True] + [
-        False
-    ] * 3
+    assert [name for name, own in methods.items() if own["cost"]["extra_tokens_per_answer"]] == [
+        "temperature"
+    ]
+    assert methods[results["better_logprob"]]["auroc"] == max(
+        methods[n]["auroc"] for n in ("logprob", "mean-logprob")
+    )
 
 
 def test_an_unfair_comparison_warns(trained):
@@ -52,7 +60,12 @@ def test_the_command(cli, base_folder, probe_folder, jsonl):
     results = json.loads(
         cli(*command, "--probe", probe_folder, "--methods", "entropy", "mean-logprob", "--json").out
     )
-    assert (results["n"], len(results["methods"])) == (100, 4)
+    assert (results["n"], len(results["methods"])) == (100, 5)
     table = cli(*command, "--methods", "probe", "--max-new-tokens", 6).out
+    assert "no-states" in table.partition("Gain over")[2].partition("\n probe")[0]
     assert table.index("\n probe") < table.index("\n logprob")
     assert "Unknown method 'best'" in cli(*command, "--methods", "best", status=1).err
+
+
+def test_the_commands_help_names_every_method(cli):
+    assert set(METHODS) <= set(cli("compare", "--help").out.split())

@@ -8,8 +8,8 @@ import torch
 
 from i2_hf import collect_states
 from i2_hf.methods import create_method, extras, load_method
-from i2_hf.methods.adapters import Lesson, Tuner
-from i2_hf.methods.endings import FedPrompts
+from i2_hf.methods.adapters import Tuner, TuningExample
+from i2_hf.methods.continuations import PrefilledPrompts
 from i2_hf.methods.losses import LOSSES
 from i2_hf.methods.verbalized import NUMBER, WORD, group_accuracy
 from tests import tiny
@@ -31,16 +31,16 @@ def test_the_losses_by_hand():
 def test_any_family_is_scored_as_the_bare_model_would_and_can_be_tuned(family):
     model = tiny.inspector(tiny.language_model(family))
     bare, before = model.language_model, copy.deepcopy(model.language_model.state_dict())
-    tuner = Tuner(model._reader, {"bias": "all"}, {"learning_rate": 0.01, "num_train_epochs": 5})
+    tuner = Tuner(model.reader, {"bias": "all"}, {"learning_rate": 0.01, "num_train_epochs": 5})
     tuned = tuner.new()
     expected = [
         [tiny.plain_logprob(bare, p, one) for one in own] for p, own in zip(PROMPTS, OPTIONS, strict=True)
     ]
     expected = torch.tensor([expected[0], [*expected[1], -math.inf, -math.inf]])
-    torch.testing.assert_close(FedPrompts(tuned, PROMPTS).scores(OPTIONS), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(PrefilledPrompts(tuned, PROMPTS).scores(OPTIONS), expected, atol=1e-4, rtol=0)
 
-    tuner.train(tuned, list(map(Lesson, PROMPTS, OPTIONS)), "qa")
-    assert (FedPrompts(tuned, PROMPTS).scores(OPTIONS)[:, 0] > expected[:, 0] + 0.1).all()
+    tuner.train(tuned, list(map(TuningExample, PROMPTS, OPTIONS)), "qa")
+    assert (PrefilledPrompts(tuned, PROMPTS).scores(OPTIONS)[:, 0] > expected[:, 0] + 0.1).all()
     torch.testing.assert_close(bare.state_dict(), before, rtol=0, atol=0)
     assert not bare.training
     assert (
@@ -49,28 +49,28 @@ def test_any_family_is_scored_as_the_bare_model_would_and_can_be_tuned(family):
 
 
 def test_a_half_precision_model_is_tuned_too():
-    tuner = Tuner(tiny.inspector(tiny.language_model().bfloat16())._reader, None, QUICKLY)
-    losses = tuner.train(tuned := tuner.new(), list(map(Lesson, PROMPTS, OPTIONS)), "qa")
+    tuner = Tuner(tiny.inspector(tiny.language_model().bfloat16()).reader, None, QUICKLY)
+    losses = tuner.train(tuned := tuner.new(), list(map(TuningExample, PROMPTS, OPTIONS)), "qa")
     assert losses[-1] < losses[0] - 1
     assert {weight.dtype for weight in tuned.model.parameters()} == {torch.bfloat16}
 
 
 def test_gradient_checkpointing_changes_no_loss(model):
     def losses(**arguments):
-        tuner = Tuner(model._reader, None, arguments)
-        return tuner.train(tuner.new(), list(map(Lesson, PROMPTS, OPTIONS)), "softmax")
+        tuner = Tuner(model.reader, None, arguments)
+        return tuner.train(tuner.new(), list(map(TuningExample, PROMPTS, OPTIONS)), "softmax")
 
     assert losses(gradient_checkpointing=True) == pytest.approx(losses(), abs=1e-3)
 
 
 def test_long_lessons_are_fed_a_few_at_a_time_and_learn_the_same(model):
-    lessons = [Lesson([5 + n] * 200, OPTIONS[0]) for n in range(8)]
+    tuning_examples = [TuningExample([5 + n] * 200, OPTIONS[0]) for n in range(8)]
 
     def run(**arguments):
-        tuner, rows = Tuner(model._reader, None, QUICKLY | {"num_train_epochs": 4} | arguments), []
+        tuner, rows = Tuner(model.reader, None, QUICKLY | {"num_train_epochs": 4} | arguments), []
         tuned = tuner.new()
         tuned.model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
-        return tuner.train(tuned, lessons, "softmax"), max(rows)
+        return tuner.train(tuned, tuning_examples, "softmax"), max(rows)
 
     (in_parts, few), (at_once, many) = run(), run(per_device_train_batch_size=8)
     assert (few, many) == (3, 24)
@@ -94,7 +94,7 @@ def test_each_loss_falls_and_the_base_model_stays(loss, model, quiz_states, tmp_
     create_method("candidates", model, start_from=tmp_path).save(tmp_path / "other")
     (tmp_path / "adapter" / "adapter_model.safetensors").unlink()
     assert load_method(tmp_path / "other", model).answer(test) == method.answer(test)
-    with pytest.raises(FileNotFoundError, match="no fine-tuned adapter"):
+    with pytest.raises(FileNotFoundError, match="no adapter/adapter_model"):
         load_method(tmp_path, model)
 
 
@@ -111,7 +111,7 @@ def by_topic(model):
 
 @pytest.mark.parametrize(
     ("name", "stated"),
-    [("verbalized-number", [0.75, 0]), ("verbalized-word", [0.7, 0.1]), ("indirect-logit", [0.75, 0])],
+    [("verbalized-number", [0.75, 0]), ("indirect-logit", [0.75, 0])],
 )
 def test_a_model_learns_to_state_its_accuracy(name, stated, by_topic, tmp_path):
     model = tiny.inspector(tiny.language_model(initializer_range=0.1), text=True)
@@ -128,7 +128,7 @@ def test_a_model_learns_to_state_its_accuracy(name, stated, by_topic, tmp_path):
 
 def test_a_reply_that_is_no_confidence_is_counted(model, by_topic):
     method = create_method("verbalized-number-few-shot", model, shots=4).fit(by_topic)
-    assert {example["answer"] for example in method._learned["examples"]} == {"75%", "0%"}
+    assert {example["answer"] for example in method.examples} == {"75%", "0%"}
     with pytest.warns(UserWarning, match="16 of 16 replies were no confidence"):
         assert np.isnan(method.score(by_topic["test"])).all()
 

@@ -3,22 +3,24 @@ import json
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
 
-from i2_hf import collect_states
-from i2_hf.methods import METHODS, create_method, load_method
+from i2_hf import collect_states, compare
+from i2_hf.labeling.graders.entailment import Entailment
+from i2_hf.methods import METHODS, Method, Prediction, create_method, load_method, register_method
 from i2_hf.methods.ccs import ContrastConsistentSearch
-from i2_hf.methods.passes import asker_of, sample_answers
+from i2_hf.methods.passes import Sample, builder_of, sample_answers
 from tests import tiny
 
 
 def plain_logits(model, rows, index):
     """(answer tokens, vocabulary), from one pass of the bare model."""
     row = rows.rows[index]
-    prompt = asker_of(model, rows).request(row.example).prompt
+    prompt = builder_of(model, rows).request(row.example).prompt
     return model.language_model(torch.tensor([prompt + row.completion.content])).logits[
         0, len(prompt) - 1 : -1
     ]
@@ -39,6 +41,7 @@ def options_for(name, nli_folder, translator_folder):
     return options
 
 
+@pytest.mark.filterwarnings("ignore:verbalized.* replies were no confidence")
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_fits_answers_saves_and_loads(
     name, model, few, quiz_states, nli_folder, translator_folder, tmp_path
@@ -88,7 +91,7 @@ def test_the_free_methods_read_the_models_own_distribution(model, few):
         "entropy": (logprobs.exp() * logprobs).sum(-1).mean(),
     }
     for name, value in expected.items():
-        assert create_method(name, model)._rank(test)[0] == pytest.approx(value.item(), abs=1e-4)
+        assert create_method(name, model).rank(test)[0] == pytest.approx(value.item(), abs=1e-4)
     for name, value in {"raw-probability": chosen.sum(), "answer-logit": chosen.mean()}.items():
         assert create_method(name, model).score(test)[0] == pytest.approx(value.exp().item(), rel=1e-3)
     accuracy = few["train"].without_empty_answers().correct.mean()
@@ -97,7 +100,7 @@ def test_the_free_methods_read_the_models_own_distribution(model, few):
 
 def test_temperature_scaling_sharpens_a_model_that_is_too_unsure(model, few):
     method, test = create_method("temperature", model).fit(few), few["test"]
-    temperature = method._learned["temperatures"]["tokens"]
+    temperature = method.temperatures["tokens"]
     tempered = (plain_logits(model, test, 1) / temperature).softmax(-1).amax(-1).prod()
     assert temperature < 1
     assert method.score(test)[1] == pytest.approx(tempered.item(), rel=1e-3)
@@ -115,13 +118,13 @@ def test_temperature_scaling_normalises_over_the_options(model):
         / len(c)
         for c in ("Cd", "Mlk")
     ]
-    margin = abs(per_character[0] - per_character[1]) / method._learned["temperatures"]["options"]
+    margin = abs(per_character[0] - per_character[1]) / method.temperatures["options"]
     assert method.score(test)[0] == pytest.approx(1 / (1 + math.exp(-margin)), abs=1e-4)
 
 
 def test_self_evaluation_weighs_true_against_false_after_three_training_examples(model, few):
     method, row = create_method("self-evaluation", model).fit(few), few["test"].rows[0]
-    examples = method._learned["examples"]
+    examples = method.examples
     assert [example["answer"] for example in examples] == ["False", "True", "False"]
     chat = [{"role": "system", "content": "Answer with True or False."}]
     for example in examples:
@@ -141,7 +144,7 @@ def test_self_evaluation_weighs_true_against_false_after_three_training_examples
         logits = model.language_model(torch.tensor([prompt["input_ids"] + ids])).logits[0, -len(ids) - 1 : -1]
         return logits.log_softmax(-1)[range(len(ids)), ids].sum().item()
 
-    assert method._rank(few["test"][:1])[0] == pytest.approx(logprob("True") - logprob("False"), abs=1e-3)
+    assert method.rank(few["test"][:1])[0] == pytest.approx(logprob("True") - logprob("False"), abs=1e-3)
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -163,17 +166,31 @@ def test_ccs_finds_a_planted_direction_and_takes_its_sign_from_the_training_rows
 def test_agreement_and_semantic_entropy_by_hand(model, few, nli_folder):
     row = replace(few["test"].rows[0], text="red wine")
     samples = [("Red wine.", -1.0), ("wine", -1.0), ("beer", -2.0), ("beer", -2.0)]
-    drawn = sample_answers(asker_of(model, few["test"]), row.example, 4)
+    drawn = sample_answers(builder_of(model, few["test"]), row.example, 4)
     assert len({sample.text for sample in drawn}) > 1
-    samples = [type(drawn[0])(*sample) for sample in samples]
+    samples = [Sample(*sample) for sample in samples]
 
-    assert create_method("agreement", model)._consistency(row, samples) == pytest.approx((1 + 2 / 3) / 4)
+    assert create_method("agreement", model).consistency(row, samples) == pytest.approx((1 + 2 / 3) / 4)
     apart, alike = (
         create_method("semantic-entropy", model, nli_model=nli_folder(label))
         for label in ("contradiction", "entailment")
     )
-    assert apart._consistency(row, samples) == pytest.approx(-entropy([1, 1, 2 / math.e]))
-    assert alike._consistency(row, samples) == 0
+    assert apart.consistency(row, samples) == pytest.approx(-entropy([1, 1, 2 / math.e]))
+    assert alike.consistency(row, samples) == 0
+
+
+def test_semantic_entropy_asks_its_nli_model_in_batches(model, few, nli_folder, monkeypatch):
+    batches = []
+
+    def by_first_letter(_, pairs):
+        batches.append(len(pairs))
+        return [premise.split()[-1][0] == hypothesis.split()[-1][0] for premise, hypothesis in pairs]
+
+    monkeypatch.setattr(Entailment, "entails", by_first_letter)
+    samples = [Sample(text, 0.0) for text in ("beer", "wine", "bock", "water", "bitter")]
+    method = create_method("semantic-entropy", model, nli_model=nli_folder("entailment"))
+    assert method.consistency(few["test"].rows[0], samples) == pytest.approx(-entropy([3, 2]))
+    assert batches == [4, 2, 1, 1]
 
 
 def test_a_saved_method_is_checked(model, few, tmp_path):
@@ -190,3 +207,46 @@ def test_a_saved_method_is_checked(model, few, tmp_path):
         (tmp_path / "method.json").write_text(json.dumps(record))
         with pytest.raises(ValueError, match=message):
             load_method(tmp_path, model)
+
+
+class Brevity(Method):
+    """Short answers are right more often."""
+
+    def __init__(self, model, power=1):
+        super().__init__(model)
+        self.power = power
+
+    def fit(self, states):
+        self.lengths = np.array([len(row.text) for row in states["train"].rows])
+        return self
+
+    def answer(self, data, **reading):
+        rows = self.answered(data, **reading).rows
+        return [
+            Prediction(r.text, np.mean(self.lengths >= len(r.text)) ** self.power, r.correct) for r in rows
+        ]
+
+
+def test_a_registered_method_is_created_saved_loaded_and_compared(model, few, tmp_path, monkeypatch):
+    monkeypatch.setattr("i2_hf.methods._REGISTERED", {})
+    register_method("brevity", Brevity)
+    method = create_method("brevity", model, power=2).fit(few)
+    method.save(tmp_path)
+    assert load_method(tmp_path, model).score(few["test"]) == method.score(few["test"])
+    assert compare(model, tiny.questions(), methods="brevity")["methods"]["brevity"]["auroc"] is not None
+
+
+@pytest.mark.parametrize(
+    ("name", "cls", "message"),
+    [("probe", Brevity, "built in"), ("a,b", Brevity, "one word"), ("mine", dict, "subclass")],
+)
+def test_a_bad_registration_is_refused(name, cls, message):
+    with pytest.raises(ValueError, match=message):
+        register_method(name, cls)
+
+
+def test_saving_over_a_method_removes_its_files_and_keeps_the_users(model, few, tmp_path):
+    create_method("no-states", model).fit(few).save(tmp_path)
+    (tmp_path / "notes.txt").touch()
+    create_method("logprob", model).fit(few).save(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"method.json", "notes.txt"}

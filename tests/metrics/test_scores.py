@@ -4,15 +4,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from scipy.stats import binomtest
+from sklearn.metrics import average_precision_score, brier_score_loss, f1_score, roc_auc_score
 
 from i2_hf import metric_path
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.resamples import figures
-from i2_hf.metrics.scores import ece, mad, mse, risk_coverage
-from i2_hf.metrics.summary import Outcomes, compare_scores, summarize
+from i2_hf.metrics.resamples import Figures
+from i2_hf.metrics.scores import ece, independent_rows, mad, mse, risk_coverage, wilson_interval
+from i2_hf.metrics.summary import Outcomes, Rival, compare_scores, summarize, summarize_sentences
 
 graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
+
+
+def outcomes(correct, confidence, logit=None, groups=None, within=None, flagged=None):
+    confidence, groups = np.array(confidence), np.array(range(len(correct)) if groups is None else groups)
+    rivals = {"logprob": Rival(-confidence, 1 - confidence), "bare": Rival(confidence)}
+    logit, within = confidence if logit is None else logit, groups if within is None else np.array(within)
+    return Outcomes(np.array(correct, bool), confidence, logit, rivals, groups, within, flagged)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +55,7 @@ def test_finer_bins_never_lower_the_ece(rows):
 @given(st.lists(st.tuples(st.floats(0, 1) | st.just(0.3), st.booleans(), st.integers(0, 5)), max_size=30))
 def test_a_resample_has_the_figures_of_its_repeated_rows(rows):
     confidences, labels, counts = map(np.array, zip(*rows, (0.5, True, 1), (0.5, False, 1), strict=True))
-    found = figures(confidences, confidences, labels, counts[None].astype(float))
+    found = Figures(confidences, confidences, labels)(counts[None].astype(float))
     confidences, labels = confidences.repeat(counts), labels.repeat(counts)
     expected = {
         "auroc": roc_auc_score(labels, confidences),
@@ -56,6 +64,8 @@ def test_a_resample_has_the_figures_of_its_repeated_rows(rows):
         "brier": brier_score_loss(labels, confidences),
         "mad": mad(confidences, labels),
         "confident_errors": np.mean(confidences[~labels] > 0.8),
+        "auc_pr": average_precision_score(~labels, -confidences),
+        "f1": f1_score(~labels, confidences <= 0.5),
     }
     assert {name: value for name, [value] in found.items()} == pytest.approx(expected, abs=1e-9)
 
@@ -63,7 +73,7 @@ def test_a_resample_has_the_figures_of_its_repeated_rows(rows):
 def test_a_saturated_sigmoid_does_not_tie_the_ranking():
     logits, labels = np.array([20.0, 21, 22, 23]), np.array([False, False, True, True])
     confidence = expit(logits).astype(np.float32).astype(float)
-    assert summarize(Outcomes(labels, confidence, logits, confidence, -logits), 10)["auroc"] == 1
+    assert summarize(outcomes(labels, confidence, logits), 10)["auroc"] == 1
 
 
 def test_tied_scores_are_shown_together():
@@ -74,7 +84,7 @@ def test_tied_scores_are_shown_together():
 
 def test_figures_that_need_both_classes_are_none_without_them():
     values = np.array([0.2, 0.9])
-    summary = summarize(Outcomes(np.ones(2, bool), values, values, values, values), 10)
+    summary = summarize(outcomes([True, True], values), 10)
     assert (summary["auroc"], summary["intervals"]["auroc"], summary["accuracy"]) == (None, None, 0.5)
 
 
@@ -106,3 +116,62 @@ def test_a_row_without_a_confidence_is_left_out_and_counted():
     confidence = np.array([1.0, np.nan, 0.5, 0.0])
     results = compare_scores({"a": Scores(confidence, confidence)}, np.array([True, True, False, False]))
     assert [results["methods"]["a"][name] for name in ("brier", "unreadable")] == [pytest.approx(0.25 / 3), 1]
+
+
+def test_a_method_that_states_no_confidence_has_no_figures():
+    unread = np.full(3, np.nan)
+    [found] = compare_scores({"a": Scores(unread, unread)}, np.array([True, False, True]))["methods"].values()
+    assert (found["auroc"], found["ece"], found["intervals"]["ece"], found["unreadable"]) == (
+        None,
+        None,
+        None,
+        3,
+    )
+
+
+def test_a_rival_has_its_paired_gain_and_a_bare_score_no_calibration():
+    results = summarize(outcomes([1, 0, 1, 0, 1], [0.9, 0.7, 0.6, 0.2, 0.8]), 50)
+    bare, opposite = results["rivals"]["bare"], results["rivals"]["logprob"]
+    assert (bare["auroc"], bare["intervals"]["auroc_gain"], bare["ece"]) == (results["auroc"], [0, 0], None)
+    assert results["auroc_gain"] == opposite["auroc_gain"] == pytest.approx(4 / 6)
+
+
+def test_copies_of_a_question_do_not_narrow_an_interval():
+    rng = np.random.default_rng(0)
+    confidence = rng.random(40)
+    correct = rng.random(40) < confidence
+    once = summarize(outcomes(correct, confidence), 200)
+    copied = summarize(outcomes(correct.repeat(9), confidence.repeat(9), groups=np.arange(40).repeat(9)), 200)
+    assert copied["intervals"]["auroc"] == pytest.approx(once["intervals"]["auroc"])
+    assert copied["reliability"]["independent_rows"] == pytest.approx(once["reliability"]["rows"])
+
+
+def test_few_flawless_rows_get_an_exact_interval_and_one_source_none():
+    rows = [1] * 10 + [0] * 4, [0.9] * 10 + [0.1] * 4
+    found = summarize(outcomes(*rows))["intervals"]
+    assert found["confident_errors"] == pytest.approx(list(binomtest(0, 4).proportion_ci()), abs=0.06)
+    assert found["accuracy"] == pytest.approx(list(binomtest(14, 14).proportion_ci()), abs=0.04)
+    assert found["auroc"][0] < 0.5
+    assert summarize(outcomes(*rows, groups=[0] * 14), 20)["intervals"]["auroc"] is None
+
+
+def test_the_topic_cannot_help_inside_a_question():
+    correct, confidence = [1, 1, 0, 1, 0, 0, 1], [0.8, 0.8, 0.9, 0.2, 0.2, 0.1, 0.5]
+    found = summarize(outcomes(correct, confidence, groups=[0, 0, 0, 1, 1, 1, 2]), 10)
+    assert found["auroc_within"] == pytest.approx((0 + 0.75) / 2)
+    assert "auroc_within" not in summarize(outcomes(correct, confidence), 10)
+
+
+def test_missed_answers_are_averaged_over_sources():
+    flagged = np.array([0, 0, 1, 0, 0, 0], bool)
+    rows = outcomes([0, 0, 0, 1, 1, 0], [0.5] * 6, None, [0, 0, 0, 0, 0, 1], [0, 0, 1, 1, 2, 3], flagged)
+    found = summarize_sentences(rows, 10)
+    assert [found[name] for name in ("missed", "flagged", "sources")] == pytest.approx(
+        [(1 / 3 + 1) / 2, 1 / 6, 2]
+    )
+
+
+def test_a_bins_interval_is_wilsons():
+    rows = independent_rows(np.full(8, 0.75), np.arange(8) < 6, range(8))
+    expected = binomtest(6, 8).proportion_ci(method="wilson")
+    assert wilson_interval(np.array(0.75), np.array(rows[7])) == pytest.approx(tuple(expected), abs=1e-4)

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from i2_hf import InternalInspectorConfig, InternalInspectorForCausalLM, register_encoder
+from i2_hf.features.trace import STATISTICS, Features
 from i2_hf.probe.losses import CombinedLoss
 from tests import tiny
 
@@ -90,3 +91,17 @@ def test_a_researchers_own_encoder_and_loss(states, tmp_path):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         tiny.inspector(**settings)
+
+
+def test_length_power_scales_what_the_mean_state_adds():
+    model = tiny.inspector(length_power=0.5, token_statistics=False)
+
+    def added(position, length):
+        states = torch.zeros(2, 3, *model.config.state_shape[1:])
+        states[1, position] = 1
+        without, with_it = model.probe(Features(states, torch.full((2, len(STATISTICS)), length))).logits
+        return (with_it - without).item()
+
+    assert added(2, 32.0) == pytest.approx(2 * added(2, 8.0), rel=1e-3)
+    assert added(2, 6_400.0) == added(2, 64.0)
+    assert added(1, 32.0) == added(1, 8.0) != 0

@@ -5,6 +5,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 from i2_hf import evaluate_probe
+from i2_hf.errors import OverwriteError
 from i2_hf.report import plot_confidence, plot_reliability, plot_risk_coverage
 
 MARKUP = '<script>alert(1)</script><img src="x">'
@@ -23,6 +24,8 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.filterwarnings("ignore:These inputs are unlike")
+@pytest.mark.filterwarnings("ignore:This answer is far longer")
 def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
     log = [
         {"question": f"{n} {MARKUP}", "response": MARKUP, "mark": n % 2, MARKUP: f"{MARKUP}{n % 3}"}
@@ -37,13 +40,23 @@ def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
     ] * 3
     assert f"0 {MARKUP}" in page.text
     assert [group["n"] for group in results["by"]["groups"].values()] == [10, 10, 10]
-    low, high = results["baseline"]["intervals"]["ece"]
-    assert f"{results['baseline']['ece']:.3f} [{low:.3f}, {high:.3f}]" in page.text
+    assert list(results["rivals"]) == ["logprob", "mean-logprob", "no-states"]
+    logprob = max(list(results["rivals"].values())[:2], key=lambda rival: rival["auroc"])
+    for rival in (logprob, results["rivals"]["no-states"]):
+        low, high = rival["intervals"]["ece"]
+        assert f"{rival['ece']:.3f} [{low:.3f}, {high:.3f}]" in page.text
     mistakes = [
         float(value) for value in re.findall(r"<li><b>([\d.]+)", (tmp_path / "report.html").read_text())
     ]
     assert mistakes == sorted(mistakes, reverse=True)
     assert len(mistakes) == 15
+
+
+def test_the_report_never_replaces_its_data(trained, jsonl):
+    path = jsonl([{"question": "Why?", "answer": "So."}])
+    with pytest.raises(OverwriteError):
+        evaluate_probe(trained, path, report=path)
+    assert "Why?" in path.read_text()
 
 
 def test_the_plots_draw_the_data():

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from i2_hf import collect_states
-from i2_hf.capture import batching
+from i2_hf.backends import batched
+from i2_hf.errors import StorageWarning
 from tests import tiny
 
 
@@ -37,7 +38,7 @@ def test_training_gets_the_features_that_generate_gets(collect):
         torch.testing.assert_close(live.statistics[0], train[index]["statistics"], atol=1e-4, rtol=1e-5)
 
 
-def test_the_prefix_is_computed_once_and_no_padding_or_finished_row_is_fed(collect):
+def test_the_prefix_is_computed_once_and_little_padding_and_no_finished_row_is_fed(collect):
     model = tiny.inspector(text=True)
     passes = tiny.count_passes(model)
     rows = [row for split in collect(model).values() for row in split.rows]
@@ -45,7 +46,8 @@ def test_the_prefix_is_computed_once_and_no_padding_or_finished_row_is_fed(colle
     suffixes = sum(
         len(model.tokenizer.encode(f"{row.example.question[13:]}</s><s>assistant\n")) for row in rows
     )
-    assert sum(ids.numel() for ids in passes) == prefix + suffixes + sum(len(row.text) for row in rows)
+    needed = prefix + suffixes + sum(len(row.text) for row in rows)
+    assert needed <= sum(ids.numel() for ids in passes) <= needed + model.reader.limits.padding_tokens
 
 
 def test_regrading_and_fewer_features_run_nothing_and_new_features_generate_nothing(collect):
@@ -112,6 +114,21 @@ def test_a_damaged_shard_is_redone(collect, tmp_path):
         assert torch.equal(everything(collect(model)), expected)
 
 
+@pytest.mark.parametrize(("kind", "place"), [("states", -20), ("states", 9000), ("answers", 90)])
+def test_a_flipped_bit_is_found_once(collect, tmp_path, kind, place):
+    model = tiny.inspector(text=True)
+    expected = everything(collect(model))
+    [shard] = (tmp_path / "cache").glob(f"*/*/{kind}/*")
+    content = bytearray(shard.read_bytes())
+    content[place] ^= 1
+    shard.write_bytes(content)
+    with pytest.warns(StorageWarning, match="is damaged"):
+        torch.testing.assert_close(everything(collect(model)), expected, atol=1e-4, rtol=1e-5)
+    passes = tiny.count_passes(model)
+    collect(model)
+    assert not passes
+
+
 def test_a_batch_that_runs_out_of_memory_is_retried_smaller(collect, tmp_path):
     model = tiny.inspector(text=True)
     expected = everything(collect(model, cache_dir=tmp_path / "roomy"))
@@ -127,9 +144,9 @@ def test_a_batch_that_runs_out_of_memory_is_retried_smaller(collect, tmp_path):
 def test_a_killed_run_resumes_with_the_same_states(collect, base_folder, jsonl, tmp_path, monkeypatch):
     script = f"""
 import os, signal, i2_hf
-from i2_hf.capture import batching
-from i2_hf.training.cache import StateCache
-batching.MAX_ROWS, add_answers, shards = 10, StateCache.add_answers, []
+from i2_hf.backends import batched
+from i2_hf.storage.cache import StateCache
+batched.MAX_ROWS, add_answers, shards = 10, StateCache.add_answers, []
 def die_at_the_fourth(*arguments):
     shards.append(1)
     os.kill(os.getpid(), signal.SIGKILL) if len(shards) == 4 else add_answers(*arguments)
@@ -139,7 +156,7 @@ rows = {str(jsonl(tiny.questions(60)))!r}
 i2_hf.collect_states(model, rows, cache_dir={str(tmp_path / "cache")!r}, max_new_tokens=6)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGKILL
-    monkeypatch.setattr(batching, "MAX_ROWS", 10)
+    monkeypatch.setattr(batched, "MAX_ROWS", 10)
     model = tiny.inspector(str(base_folder))
     passes = tiny.count_passes(model)
     resumed = everything(collect(model))

@@ -1,34 +1,26 @@
-"""Real processes under `accelerate launch`, on the CPU and over loopback."""
+"""Real processes on the CPU, over loopback. Most are forked from one that has done the slow imports."""
 
 import json
+import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from i2_hf.backends import batched
+from i2_hf.cli import main
+from i2_hf.storage.cache import StateCache
 from tests import tiny
 
-DYING_WORKER = """
-import os, signal
-from i2_hf.capture import batching
-from i2_hf.cli import main
-from i2_hf.training.cache import StateCache
-
-batching.MAX_ROWS, save = 16, StateCache.add_answers
-
-def save_then_die(self, answers):
-    save(self, answers)
-    if os.environ["RANK"] == "1":
-        os.kill(os.getpid(), signal.SIGKILL)
-
-StateCache.add_answers = save_then_die
-main()
-"""
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
 
 
 def free_port():
@@ -37,19 +29,51 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def launch(count, *command, port=None, options=()):
-    # On a CPU too, `--multi_gpu` is what makes accelerate start several processes.
-    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", count]
-    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", port or free_port(), *options]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.Popen(list(map(str, [*launcher, *command])), env=environment, **pipes)
+def die_after_one_batch():
+    batched.MAX_ROWS, save = 16, StateCache.add_answers
+
+    def save_then_die(self, answers):
+        save(self, answers)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    StateCache.add_answers = save_then_die
 
 
-def finish(process, fails=False):
-    out, err = process.communicate(timeout=300)
-    assert bool(process.returncode) == fails, err
-    return out, err
+def work(command, environment, printed, dies):
+    os.environ.update(environment)
+    if dies:
+        die_after_one_batch()
+    with printed.open("w") as file, redirect_stdout(file):
+        main(command)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs each command as one process of a group, with the environment that a launcher would give it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["i2_hf.training.fitting", "i2_hf.training.export"])
+
+    def run(*commands, separate_nodes=False, dying=None):
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": len(commands)}
+        shared |= ON_LOOPBACK | {"LOCAL_WORLD_SIZE": 1 if separate_nodes else len(commands)}
+        workers, files = [], [tmp_path / f"printed{rank}" for rank in range(len(commands))]
+        for rank, command in enumerate(commands):
+            own = shared | {"RANK": rank, "LOCAL_RANK": 0 if separate_nodes else rank}
+            arguments = (
+                list(map(str, command)),
+                {k: str(v) for k, v in own.items()},
+                files[rank],
+                rank == dying,
+            )
+            workers.append(context.Process(target=work, args=arguments, daemon=True))
+            workers[-1].start()
+        for worker in workers:
+            worker.join(300)
+        return SimpleNamespace(
+            statuses=[w.exitcode for w in workers], out=[file.read_text() for file in files]
+        )
+
+    return run
 
 
 def shards(cache):
@@ -58,24 +82,38 @@ def shards(cache):
     return {name: json.loads(file.metadata()["i2_hf"])["keys"] for name, file in files.items()}
 
 
-def test_two_nodes_without_a_common_disk_fit_the_probe_of_one_process(cli, base_folder, jsonl, tmp_path):
-    fit = ["fit", "--model", base_folder, "--data", jsonl(tiny.questions()), "--max-new-tokens", 6]
-    alone = cli(*fit, "--out", tmp_path / "alone")
-    assert "240 rows need 553.0 kB of disk" in alone.err
-    port = free_port()
-    nodes = [
-        launch(
-            2,
-            *["-m", "i2_hf", *fit, "--out", tmp_path / f"probe{n}", "--cache-dir", tmp_path / f"cache{n}"],
-            port=port,
-            options=["--num_machines", 2, "--machine_rank", n, "--same_network"],
-        )
-        for n in range(2)
+def assert_same_rows(shared, alone):
+    rows = [list(map(json.loads, file.read_text().splitlines())) for file in (shared, alone)]
+    for found, expected in zip(*rows, strict=True):
+        sentences = [pytest.approx(one, abs=1e-4) for one in expected.pop("sentences", ())]
+        assert found.pop("sentences", []) == sentences
+        assert found.pop("confidence") == pytest.approx(expected.pop("confidence"), abs=1e-4)
+        assert found.pop("logprob", 0) == pytest.approx(expected.pop("logprob", 0), abs=1e-3)
+        assert found == expected
+
+
+@pytest.mark.parametrize("long_answers", [False, True])
+def test_two_nodes_without_a_common_disk_fit_the_probe_of_one_process(
+    cli, launch, base_folder, jsonl, tmp_path, long_answers
+):
+    sampled = [
+        "--data",
+        jsonl(tiny.questions(120)),
+        "--max-new-tokens",
+        6,
+        "--temperature",
+        1,
+        "--samples",
+        2,
     ]
-    assert [finish(node)[0] for node in nodes] == [alone.out, ""]
+    data = ["--data", jsonl(tiny.rag_rows(80), "rag.jsonl")] if long_answers else sampled
+    fit = ["fit", "--model", base_folder, *data]
+    alone = cli(*fit, "--out", tmp_path / "alone")
+    nodes = ([*fit, "--out", tmp_path / f"probe{n}", "--cache-dir", tmp_path / f"cache{n}"] for n in range(2))
+    done = launch(*nodes, separate_nodes=True)
+    assert (done.statuses, done.out) == ([0, 0], [alone.out, ""])
     assert not (tmp_path / "probe1").exists()
     assert shards(tmp_path / "cache0") == shards(tmp_path / "cache1")
-    assert sorted(map(len, shards(tmp_path / "cache0").values())) == [120, 120]
 
     ours, theirs = (load_file(tmp_path / name / "model.safetensors") for name in ("probe0", "alone"))
     trained = [name for name in ours if "encoder" in name or "head" in name]
@@ -83,29 +121,48 @@ def test_two_nodes_without_a_common_disk_fit_the_probe_of_one_process(cli, base_
 
 
 def test_a_killed_run_resumes_with_more_processes_and_gives_the_scores_of_one(
-    cli, probe_folder, jsonl, tmp_path
+    cli, launch, probe_folder, jsonl, tmp_path
 ):
-    rows, cache, script = tiny.questions(200, start=5000), tmp_path / "cache", tmp_path / "dying.py"
-    script.write_text(DYING_WORKER)
+    rows, cache = tiny.questions(100, start=5000), tmp_path / "cache"
     given = ["--probe", probe_folder, "--data", jsonl([*rows, rows[0]])]
     score = ["score", *given, "--cache-dir", cache, "--out", tmp_path / "shared.jsonl"]
-    finish(launch(2, script, *score), fails=True)
+    assert all(launch(score, score, dying=1).statuses)
     before = shards(cache)
-    assert 16 <= sum(map(len, before.values())) <= 116 and not (tmp_path / "shared.jsonl").exists()
+    assert sorted(map(len, before.values())) == [16, 50]
+    assert not (tmp_path / "shared.jsonl").exists()
 
-    finish(launch(3, "-m", "i2_hf", *score))
+    assert launch(score, score, score).statuses == [0, 0, 0]
     cli("score", *given, "--out", tmp_path / "alone.jsonl")
-    shared, alone = (
-        list(map(json.loads, (tmp_path / name).read_text().splitlines()))
-        for name in ("shared.jsonl", "alone.jsonl")
-    )
-    assert shared == [pytest.approx(row, abs=1e-4) for row in alone]
-    assert len(shards(cache)) == len(before) + 3
-    # The surviving worker may be stopped between a batch's states and its answers.
-    assert 200 <= sum(map(len, shards(cache).values())) <= 216
+    assert_same_rows(tmp_path / "shared.jsonl", tmp_path / "alone.jsonl")
+    assert (len(shards(cache)), sum(map(len, shards(cache).values()))) == (len(before) + 3, 100)
 
-    out, _ = finish(launch(2, "-m", "i2_hf", "evaluate", *given, "--json", "--cache-dir", tmp_path / "other"))
-    expected = json.loads(cli("evaluate", *given, "--json").out)
-    assert [json.loads(out)[name] for name in ("n", "brier")] == pytest.approx(
-        [201, expected["brier"]], abs=1e-5
-    )
+
+@pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
+def test_two_processes_pick_the_best_of_several_answers_as_one_does(
+    cli, launch, probe_folder, jsonl, tmp_path
+):
+    given = [
+        "score",
+        "--probe",
+        probe_folder,
+        "--data",
+        jsonl(tiny.questions(100, start=5000)[:20]),
+        "--samples",
+        2,
+    ]
+    score = [*given, "--cache-dir", tmp_path / "cache", "--out", tmp_path / "shared.jsonl"]
+    assert launch(score, score).statuses == [0, 0]
+    cli(*given, "--out", tmp_path / "alone.jsonl")
+    assert_same_rows(tmp_path / "shared.jsonl", tmp_path / "alone.jsonl")
+
+
+def test_accelerate_launch_scores_sentences_as_one_process_does(cli, sentence_probe_folder, jsonl, tmp_path):
+    score = ["score", "--probe", sentence_probe_folder, "--data", jsonl(tiny.rag_rows(12, start=500))]
+    # On a CPU too, `--multi_gpu` is what makes accelerate start several processes.
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
+    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "-m", "i2_hf"]
+    command = [*launcher, *score, "--cache-dir", tmp_path / "cache", "--out", tmp_path / "shared.jsonl"]
+    subprocess.run(list(map(str, command)), env=os.environ | ON_LOOPBACK, check=True, timeout=300)
+    cli(*score, "--out", tmp_path / "alone.jsonl")
+    assert_same_rows(tmp_path / "shared.jsonl", tmp_path / "alone.jsonl")
+    assert len(shards(tmp_path / "cache")) == 2

@@ -66,6 +66,7 @@ def test_rows_that_trained_the_probe_and_repeated_rows_certify_nothing(trained, 
         evaluate_probe(trained, used)
 
 
+@pytest.mark.filterwarnings("ignore:.* rows give a rough calibration")
 def test_unfamiliar_data_is_flagged_until_the_probe_is_calibrated_on_it(trained):
     log = [{"question": f"ZYX, WVU; {n} " * 4, "response": "cd", "mark": n % 2} for n in range(200)]
     assert not evaluate_probe(trained, fresh())["unfamiliar"]

@@ -5,6 +5,7 @@ import torch
 from transformers import TrainerCallback
 
 from i2_hf import InternalInspectorForCausalLM, evaluate_probe
+from i2_hf.errors import CalibrationWarning
 from tests import tiny
 
 
@@ -101,3 +102,59 @@ def test_rows_that_do_not_fit_are_refused(states, tmp_path):
     right = states["train"].select(states["train"].correct.nonzero()[0])
     with pytest.raises(ValueError, match="all right or all wrong"):
         tiny.trainer(model, states, tmp_path, {"train_dataset": right})
+
+
+@pytest.mark.parametrize(("metric", "greater"), [("f1", True), ("eval_ece", False)])
+def test_each_metric_picks_the_best_checkpoint_in_its_own_direction(metric, greater, states, tmp_path):
+    settings = {"metric_for_best_model": metric, "num_train_epochs": 3, "learning_rate": 0.02}
+    trainer = tiny.trainer(tiny.inspector(text=True), states, tmp_path, **settings)
+    trainer.train()
+    name = f"eval_{metric.removeprefix('eval_')}"
+    seen = [log[name] for log in trainer.state.log_history if name in log]
+    assert len(set(seen)) > 1
+    assert trainer.state.best_metric == (max if greater else min)(seen)
+
+
+@pytest.mark.parametrize("saving", [{}, {"save_steps": 1000}])
+def test_evaluating_by_steps_keeps_the_best_weights(saving, states, tmp_path):
+    class Ruin(TrainerCallback):
+        def on_step_begin(self, args, state, control, model, **kwargs):
+            if state.global_step == 8:
+                model.probe.head.weight.data *= -5
+
+    steps = {"eval_strategy": "steps", "eval_steps": 4, "max_steps": 12}
+    trainer = tiny.trainer(
+        tiny.inspector(text=True), states, tmp_path, {"callbacks": [Ruin()]}, **steps | saving
+    )
+    trainer.train()
+    aurocs = [log["eval_auroc"] for log in trainer.state.log_history if "eval_auroc" in log]
+    assert trainer.evaluate()["eval_auroc"] == aurocs[1] != aurocs[2]
+
+
+@pytest.mark.parametrize("batch", [32, 1000])
+def test_dropping_the_last_batch_still_trains_and_evaluates_every_row(batch, states, tmp_path):
+    settings = {"dataloader_drop_last": True, "per_device_train_batch_size": batch, "num_train_epochs": 1}
+    trainer = tiny.trainer(tiny.inspector(text=True), states, tmp_path, **settings)
+    assert trainer.train().global_step == max(1, len(trainer.train_dataset) // batch)
+    assert len(trainer.predict(states["test"]).predictions) == len(states["test"])
+
+
+def test_the_trainers_card_keeps_ours_and_the_users_text(trained, states, tmp_path):
+    trained.save_pretrained(tmp_path)
+    card = tmp_path / "README.md"
+    card.write_text(card.read_text() + "\nMy own notes.\n")
+    tiny.trainer(trained, states, tmp_path).create_model_card(tags="my-tag")
+    assert all(words in card.read_text() for words in ("My own notes.", "AUROC", "my-tag"))
+
+
+def test_rows_of_an_earlier_training_never_certify(trained, states, tmp_path):
+    splits = {"train_dataset": states["test"], "calibration_dataset": states["train"] + states["calibration"]}
+    with pytest.warns(CalibrationWarning, match="fitted this probe before"):
+        trainer = tiny.trainer(trained, states, tmp_path, splits, max_risk=0.9, num_train_epochs=1)
+    trainer.train()
+    assert trained.config.abstention["rows"] == len(states["calibration"])
+
+
+def test_the_language_models_folder_is_no_place_for_checkpoints(trained, states, base_folder):
+    with pytest.raises(OSError, match="model"):
+        tiny.trainer(trained, states, base_folder)

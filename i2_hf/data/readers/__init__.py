@@ -9,10 +9,14 @@ from pathlib import Path
 from i2_hf.data.readers.delimited import read_delimited
 from i2_hf.data.readers.json_files import read_json
 from i2_hf.data.readers.parquet import read_parquet
+from i2_hf.data.readers.streams import open_seekable
 from i2_hf.data.readers.table import HeaderTest, Record
 from i2_hf.data.readers.xlsx import read_xlsx
+from i2_hf.errors import DataError
 
-READERS: dict[str, Callable[[Path, HeaderTest], Iterator[Record]]] = {
+FileReader = Callable[[Path, HeaderTest], Iterator[Record]]
+
+READERS: dict[str, FileReader] = {
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".json": read_json,
@@ -30,9 +34,15 @@ def file_format(path: Path) -> str:
 
 def read_file(path: Path, is_column: HeaderTest) -> Iterator[Record]:
     """Stream a file's rows. `is_column` tells a header's cells from those of a title above it."""
-    if file_format(path) not in READERS:
-        raise ValueError(f"Cannot read {path}: save it as one of {', '.join(READERS)}, gzipped or not.")
     try:
-        yield from READERS[file_format(path)](path, is_column)
+        yield from (READERS.get(file_format(path)) or _by_content(path))(path, is_column)
     except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ValueError(f"{path} is damaged, or is not what its name says: {error}") from error
+        raise DataError(f"{path} is damaged, or is not what its name says: {error}") from error
+
+
+def _by_content(path: Path) -> FileReader:
+    """A log may have any name, such as `turns.log.1`."""
+    with open_seekable(path) as file:
+        if file.read(1) != b"{":
+            raise DataError(f"Cannot read {path}: save it as one of {', '.join(READERS)}, gzipped or not.")
+    return read_json

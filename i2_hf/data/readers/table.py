@@ -1,10 +1,13 @@
 """Rows of cells -> records: find the header below any title, and name the cells by it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from i2_hf.data.readers.streams import MAX_BLANK_ROWS, too_many_blanks
+from i2_hf.data.example import Row
+from i2_hf.data.readers.limits import MAX_BLANK_ROWS, too_many_blanks
+from i2_hf.errors import DataError
 
 HeaderTest = Callable[[str], bool]
 HEADER_SEARCH_ROWS = 30
@@ -12,7 +15,9 @@ HEADER_SEARCH_ROWS = 30
 
 class Record(NamedTuple):
     origin: str  # the file and line, for messages
-    values: dict[str, Any]
+    values: Row
+    problem: str = ""  # why it could not be read, as it follows `origin` in a message
+    broken_line: str | None = None
 
 
 def header_score(cells: Sequence[Any], is_column: HeaderTest) -> tuple[int, int]:
@@ -40,7 +45,7 @@ def name_cells(rows: Iterable[tuple[str, Sequence[Any]]], is_column: HeaderTest)
     names = _column_names(header, top[at][0], is_column)
     for origin, cells in chain(top[at + 1 :], filled):
         if not all(map(_blank, cells[len(names) :])):
-            raise ValueError(
+            raise DataError(
                 f"{origin} has {len(cells)} cells, but the header has {len(names)}. "
                 "Put quotes around a value that holds the separator, or name the extra column."
             )
@@ -55,7 +60,7 @@ def _column_names(header: Sequence[Any], origin: str, is_column: HeaderTest) -> 
     for number, cell in enumerate(header, 1):
         name = f"column {number}" if _blank(cell) else str(cell).strip()
         if name in names and is_column(name):
-            raise ValueError(f"{origin}: two columns are named {name!r}. Rename one.")
+            raise DataError(f"{origin}: two columns are named {name!r}. Rename one.")
         names.append(f"{name} (column {number})" if name in names else name)
     return names
 
@@ -65,7 +70,8 @@ def _without_blank_rows(
 ) -> Iterator[tuple[str, Sequence[Any]]]:
     blanks = 0
     for origin, cells in rows:
-        if not all(map(_blank, cells)):
+        is_fence = len(cells) == 1 and re.fullmatch(r"```\w*", str(cells[0]))  # as pasted from a chat
+        if not (is_fence or all(map(_blank, cells))):
             yield origin, cells
         elif (blanks := blanks + 1) > MAX_BLANK_ROWS:
             raise too_many_blanks(origin)

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
-from i2_hf.capture.loading import fastest_dtype, load_tokenizer
+from i2_hf.backends.checkpoints import Checkpoint
+from i2_hf.backends.loading import fastest_dtype, load_tokenizer
+from i2_hf.errors import SettingError
 from i2_hf.methods.passes import in_batches
 
 TRANSLATOR = "google/flan-t5-base"
@@ -27,9 +29,11 @@ class Paraphraser:
     def __init__(self, translators: Names, beams: int, device: torch.device) -> None:
         names = [translators] if isinstance(translators, str | os.PathLike) else translators
         if len(names) not in (1, 2):
-            raise ValueError(f"translators takes one model, or two for there and back; got {translators!r}.")
+            raise SettingError(
+                f"translators takes one model, or two for there and back; got {translators!r}."
+            )
         if beams < 1:
-            raise ValueError(f"beams must be at least 1, got {beams}.")
+            raise SettingError(f"beams must be at least 1, got {beams}.")
         self._names, self._beams, self._device = list(map(str, names)), beams, device
         self._known: dict[str, list[str]] = {}
 
@@ -47,11 +51,13 @@ class Paraphraser:
     @cached_property
     def models(self) -> dict[str, tuple[Any, Any]]:
         # T5 overflows in float16.
-        dtype = torch.bfloat16 if fastest_dtype() == "auto" else torch.float32
+        dtype = torch.bfloat16 if fastest_dtype(self._device.type) == "auto" else torch.float32
         loaded = {name: AutoModelForSeq2SeqLM.from_pretrained(name, dtype=dtype) for name in set(self._names)}
         if len(self._names) == 1 and "t5" not in loaded[self._names[0]].config.model_type:
-            raise ValueError(f"{self._names[0]} translates one way. Name a second model for the way back.")
-        return {name: (model.to(self._device), load_tokenizer(name)) for name, model in loaded.items()}
+            raise SettingError(f"{self._names[0]} translates one way. Name a second model for the way back.")
+        return {
+            name: (model.to(self._device), load_tokenizer(Checkpoint(name))) for name, model in loaded.items()
+        }
 
     def _translate(self, texts: list[str], way: int) -> dict[str, list[str]]:
         model, tokenizer = self.models[self._names[-way]]

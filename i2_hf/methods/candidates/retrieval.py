@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from i2_hf.data.example import Example
+from i2_hf.errors import DataError
 
 SENTENCES = 3
 
@@ -19,7 +20,7 @@ class Retriever:
         try:
             self._index = self._vectorizer.fit_transform(documents).T.tocsr()
         except ValueError as error:
-            raise ValueError("The corpus holds no word to search by.") from error
+            raise DataError("The corpus holds no word to search by.") from error
 
     def __call__(self, example: Example) -> Example:
         """`example` with the opening of the nearest document, other than its own passage, added."""

@@ -5,21 +5,22 @@ from dataclasses import replace
 
 import torch
 
-from i2_hf.asking import as_reply
-from i2_hf.capture.reader import StateReader
-from i2_hf.capture.requests import Choose
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose
 from i2_hf.data.example import EXTRACTIVE, MULTIPLE_CHOICE, SHORT_ANSWER, YES_NO, Example
-from i2_hf.data.graders import Grader
-from i2_hf.data.prompts import INSTRUCTIONS, Prompter
-from i2_hf.methods.adapters import Lesson
+from i2_hf.errors import DataError
+from i2_hf.inference.request_builder import as_reply
+from i2_hf.labeling.graders import Grader
+from i2_hf.methods.adapters import TuningExample
+from i2_hf.methods.candidates.candidate_set import CandidateSet
 from i2_hf.methods.candidates.paraphrases import Paraphraser
 from i2_hf.methods.candidates.retrieval import Retriever
-from i2_hf.methods.candidates.slate import Slate
 from i2_hf.methods.candidates.spans import LONGEST, find_spans
 from i2_hf.methods.passes import read_options
 from i2_hf.methods.verdicts import check_fits
-from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.progress import progress_bar
+from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
+from i2_hf.prompting.prompts import INSTRUCTIONS, Prompter
+from i2_hf.runtime.progress import progress_bar
 
 _BY_TEXT = "Answer with the text of the best option."
 
@@ -27,7 +28,7 @@ _BY_TEXT = "Answer with the text of the best option."
 def check_candidates(examples: Sequence[Example]) -> None:
     for example in examples:
         if example.task == SHORT_ANSWER or (example.task == EXTRACTIVE and not example.context):
-            raise ValueError(
+            raise DataError(
                 f"{example.origin} has no candidates to pick from: it needs choices, a passage "
                 "that holds the answer, or a yes or no."
             )
@@ -39,15 +40,15 @@ class Scorer:
     def __init__(self, model: InternalInspectorForCausalLM, reader: StateReader, grade: Grader) -> None:
         self._model, self._reader, self._grade = model, reader, grade
         self._prompters = {
-            task: model._asker().prompter(task) for task in (MULTIPLE_CHOICE, YES_NO, EXTRACTIVE)
+            task: answerer_of(model).builder.prompter(task) for task in (MULTIPLE_CHOICE, YES_NO, EXTRACTIVE)
         }
         # A candidate is scored by its text, as a letter has no paraphrase.
         if (prompt := self._prompters[MULTIPLE_CHOICE].prompt).system == INSTRUCTIONS[MULTIPLE_CHOICE]:
             self._prompters[MULTIPLE_CHOICE] = Prompter(replace(prompt, system=_BY_TEXT), model.tokenizer)
 
-    def slates(
+    def candidate_sets(
         self, examples: Sequence[Example], retriever: Retriever | None, paraphraser: Paraphraser | None
-    ) -> list[Slate]:
+    ) -> list[CandidateSet]:
         asked = list(map(retriever, examples)) if retriever else examples
         found = self._candidates(examples, asked)
         others = paraphraser(text for own in found for text in own) if paraphraser else {}
@@ -55,7 +56,7 @@ class Scorer:
         scores = [{text: score for text, score in own.items() if score is not None} for own in found]
         self._add_scores(asked, [[text for one in own for text in one] for own in wordings], scores)
         return [
-            Slate(
+            CandidateSet(
                 self._prompters[example.task].prompt.user_turn(asked[row]),
                 list(found[row]),
                 [self._is_right(example, text) for text in found[row]],
@@ -64,15 +65,15 @@ class Scorer:
             for row, example in enumerate(examples)
         ]
 
-    def lessons(self, examples: Sequence[Example], with_wrong: bool) -> list[Lesson]:
+    def tuning_examples(self, examples: Sequence[Example], with_wrong: bool) -> list[TuningExample]:
         found = self._candidates(examples, examples) if with_wrong else [{} for _ in examples]
-        lessons = []
+        tuning_examples = []
         for example, own in zip(examples, found, strict=True):
             wrong = [text for text in own if not self._is_right(example, text)]
             replies = [_reply(example, text) for text in (example.references[0], *wrong)]
             request = self._request(example, replies)
-            lessons.append(Lesson(request.prompt, request.options))
-        return lessons
+            tuning_examples.append(TuningExample(request.prompt, request.options))
+        return tuning_examples
 
     def _candidates(
         self, examples: Sequence[Example], asked: Sequence[Example]

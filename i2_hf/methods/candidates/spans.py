@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from i2_hf.capture.reader import StateReader
-from i2_hf.data.prompts import Prompter
-from i2_hf.methods.endings import FedPrompts
+from i2_hf.backends.reader import StateReader
+from i2_hf.methods.continuations import PrefilledPrompts
+from i2_hf.prompting.prompts import Prompter
 
 FIRST_TOKENS, LONGEST, KEPT = 10, 19, 5
 # Scripts that are written without spaces have a boundary at every character.
@@ -34,13 +34,13 @@ class _Run(NamedTuple):
 @torch.no_grad()
 def find_spans(reader: StateReader, prompter: Prompter, prompt: list[int], passage: str) -> dict[str, float]:
     """Up to `KEPT` spans of whole words, each with its log-probability as the whole answer."""
-    fed, best = FedPrompts(reader, [prompt]), dict[str, float]()
-    runs = _likeliest_starts(prompter, passage, fed.next_logprobs[0])
+    prefilled, best = PrefilledPrompts(reader, [prompt]), dict[str, float]()
+    runs = _likeliest_starts(prompter, passage, prefilled.next_logprobs[0])
     for reach in _REACHES:
         waiting, runs = sorted(runs, key=lambda run: -run.ceiling), []
         while batch := [run for run in waiting[:_AT_ONCE] if run.ceiling > _to_beat(best)]:
             del waiting[:_AT_ONCE]
-            read = fed.logprobs([0] * len(batch), [run.tokens[:reach] for run in batch])
+            read = prefilled.logprobs([0] * len(batch), [run.tokens[:reach] for run in batch])
             for run, logprobs in zip(batch, read, strict=True):
                 known = run.tokens[: reach + 1]
                 so_far = logprobs[range(len(known)), known].cumsum(0).tolist()

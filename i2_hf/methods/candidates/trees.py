@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
-from i2_hf.capture.batching import REPLAY_TOKENS
-from i2_hf.capture.reader import StateReader
-from i2_hf.files import replacing
-from i2_hf.methods.candidates.slate import Slate
+from i2_hf.backends.reader import StateReader, whole
+from i2_hf.methods.candidates.candidate_set import CandidateSet
 from i2_hf.methods.extras import require
 from i2_hf.methods.passes import in_batches
 from i2_hf.metrics.scores import Floats
@@ -26,7 +24,9 @@ class Trees:
         self._tokenizer = tokenizer
         self._booster: Any = None
 
-    def fit(self, reader: StateReader, train: Sequence[Slate], validation: Sequence[Slate]) -> None:
+    def fit(
+        self, reader: StateReader, train: Sequence[CandidateSet], validation: Sequence[CandidateSet]
+    ) -> None:
         import xgboost
 
         fitted, watched = (
@@ -37,31 +37,33 @@ class Trees:
         booster = xgboost.train(_SETTINGS, fitted, _MOST_ROUNDS, verbose_eval=False, **stopping)
         self._booster = booster[: booster.best_iteration + 1]
 
-    def predict(self, reader: StateReader, slates: Sequence[Slate]) -> list[Floats]:
+    def predict(self, reader: StateReader, candidate_sets: Sequence[CandidateSet]) -> list[Floats]:
         """Each candidate is judged by itself, so a question's probabilities need not add up to 1."""
-        flat = self._booster.inplace_predict(self.features(reader, slates)).astype(float)
-        return np.split(flat, np.cumsum([len(slate.texts) for slate in slates])[:-1])
+        flat = self._booster.inplace_predict(self.features(reader, candidate_sets)).astype(float)
+        return np.split(flat, np.cumsum([len(one.texts) for one in candidate_sets])[:-1])
 
-    def features(self, reader: StateReader, slates: Sequence[Slate]) -> Floats:
+    def features(self, reader: StateReader, candidate_sets: Sequence[CandidateSet]) -> Floats:
         """A row a candidate: its log-probability, their entropy, the input's perplexity, and two lengths."""
-        inputs = [self._tokens(slate.question) for slate in slates]
+        inputs = [self._tokens(one.question) for one in candidate_sets]
 
         def perplexities(batch: list[int]) -> list[float]:
-            traces = reader.replay([inputs[row][:1] for row in batch], [inputs[row][1:] for row in batch])
+            traces = reader.replay(
+                [inputs[row][:1] for row in batch],
+                [whole(inputs[row][1:]) for row in batch],
+            )
             return [float(trace.logprobs.mean().nan_to_num().neg().exp()) for trace in traces]
 
-        found = in_batches(perplexities, list(map(len, inputs)), REPLAY_TOKENS, "Perplexity")
+        found = in_batches(perplexities, list(map(len, inputs)), reader.limits.batch_tokens, "Perplexity")
         return np.array(
             [
-                [logprob, entropy(np.exp(slate.logprobs())), perplexity, len(ids), len(self._tokens(text))]
-                for slate, ids, perplexity in zip(slates, inputs, found, strict=True)
-                for text, logprob in zip(slate.texts, slate.logprobs(), strict=True)
+                [logprob, entropy(np.exp(one.logprobs())), perplexity, len(ids), len(self._tokens(text))]
+                for one, ids, perplexity in zip(candidate_sets, inputs, found, strict=True)
+                for text, logprob in zip(one.texts, one.logprobs(), strict=True)
             ]
         )
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / _FILE) as partial:
-            partial.write_bytes(self._booster.save_raw("json"))
+        (folder / _FILE).write_bytes(self._booster.save_raw("json"))
 
     def load(self, folder: Path) -> None:
         import xgboost

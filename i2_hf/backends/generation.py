@@ -1,0 +1,241 @@
+"""The language model's own `generate`, with the trace of every sequence that it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from i2_hf.backends.batching import gather
+from i2_hf.backends.live import Follower
+from i2_hf.backends.reader import StateReader, check_replayable
+from i2_hf.backends.requests import Write
+from i2_hf.backends.sampling import Picker, pick_tokens
+from i2_hf.errors import SettingError
+from i2_hf.features.trace import Step, Trace
+from i2_hf.prompting.content import Completion, Stops, Transcript
+
+# Each of these reorders rows, feeds tokens that are later rejected, or adds forward passes.
+_NOT_STEP_BY_STEP = (
+    "assistant_model",
+    "assistant_early_exit",
+    "prompt_lookup_num_tokens",
+    "use_mtp",
+    "prefill_chunk_size",
+    "token_healing",
+    "custom_generate",
+)
+# What leaves greedy decoding plain, in place of a model's own settings.
+PLAIN_SETTINGS = {"num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0}
+
+Kwargs = dict[str, Any]  # of `generate`
+
+# Given the stops and the prompt of a single row, it returns the function to tell of each step.
+Listener = Callable[[Stops, list[int]], Callable[[Step], None]]
+
+
+@dataclass(frozen=True)
+class Generation:
+    output: Any  # what the language model returned
+    steps: int  # how many tokens follow the prompt in `output.sequences`
+    prompts: list[list[int]]  # without padding
+    completions: list[Completion]
+    traces: list[Trace]  # of the content tokens
+
+
+def explicit_settings(config: GenerationConfig | None) -> Kwargs:
+    """The decoding settings that `config` sets, as keyword arguments for `generate`."""
+    names = vars(GenerationConfig()).keys() - {"transformers_version"}
+    values = vars(config).items() if config is not None else ()
+    return {k: v for k, v in values if k in names and not k.startswith("_") and v is not None}
+
+
+def merge_arguments(reader: StateReader, saved: GenerationConfig, given: Kwargs, tokenizer: Any) -> Kwargs:
+    """The caller's arguments over the probe's `saved` settings, leaving the model's own config be."""
+    own = explicit_settings(reader.model.generation_config)
+    defaults = {k: v for k, v in explicit_settings(saved).items() if own.get(k) != v}
+    if given.get("max_length") is not None:
+        defaults.pop("max_new_tokens", None)
+    arguments = defaults | given
+    if (own | arguments).get("stop_strings") and tokenizer is not None:
+        arguments.setdefault("tokenizer", tokenizer)
+    return arguments
+
+
+def stops_for(settings: Kwargs, tokenizer: Any, sentences: bool = False) -> Stops:
+    if sentences and tokenizer is None:
+        raise SettingError("A probe for sentences needs a tokenizer: pass `tokenizer=` when you load it.")
+    ids, strings = settings.get("eos_token_id"), settings.get("stop_strings") or ()
+    return Stops(
+        frozenset(() if ids is None else torch.as_tensor(ids).flatten().tolist()),
+        (strings,) if isinstance(strings, str) else tuple(strings),
+        tokenizer,
+        sentences,
+    )
+
+
+def generate_and_trace(
+    reader: StateReader,
+    arguments: Kwargs,
+    tokenizer: Any,
+    every_step: bool = False,
+    listener: Listener | None = None,
+) -> Generation:
+    """Call `generate(**arguments)`. Hooks follow it live where they can; otherwise it is replayed.
+
+    With `every_step`, a long answer's states are not pooled.
+    """
+    settings = explicit_settings(reader.model.generation_config) | arguments
+    stops, compiled = stops_for(settings, tokenizer, reader.spec.sentences), _runs_compiled(reader, settings)
+    ids, given_mask = _prompt(settings, stops)
+    arguments, width = arguments | {"return_dict_in_generate": True}, ids.shape[1]
+
+    def mask_of(sequences: Tensor) -> Tensor:
+        return given_mask.repeat_interleave(len(sequences) // len(given_mask), dim=0).cpu()
+
+    def prompts_of(sequences: Tensor) -> list[list[int]]:
+        attended = mask_of(sequences)[:, given_mask.shape[1] - width :].bool()
+        return [row[keep].tolist() for row, keep in zip(sequences[:, :width].cpu(), attended, strict=True)]
+
+    transcripts: list[Transcript] = []
+
+    def locate(sequences: Tensor) -> list[Completion]:
+        rows = [_without_padding(tokens, settings) for tokens in sequences[:, width:].tolist()]
+        # On a GPU, `generate` may run a step past the end and undo it.
+        if not transcripts or any(len(t.tokens) > len(row) for t, row in zip(transcripts, rows, strict=True)):
+            transcripts[:] = [Transcript(stops, prompt) for prompt in prompts_of(sequences)]
+        return [transcript.read(row).completion() for transcript, row in zip(transcripts, rows, strict=True)]
+
+    follower = Follower(
+        reader, None if every_step else locate, listener(stops, prompts_of(ids)[0]) if listener else None
+    )
+    shortest = int(given_mask.sum(1).min())
+    if step_by_step(settings) and reader.caching:
+        criteria = StoppingCriteriaList([*(arguments.get("stopping_criteria") or ()), follower])
+        with follower.following(compiled):
+            output = reader.generate(compiled, **arguments | {"stopping_criteria": criteria})
+    else:
+        output = reader.generate(compiled, **arguments)
+
+    sequences = output.sequences
+    mask, prompts, completions = mask_of(sequences), prompts_of(sequences), locate(sequences)
+    live = follower.saw(sequences[:, width:]) and reader.reads_as_alone(mask, shortest, len(follower.tokens))
+    unfed = [c for c in completions if c.end == len(follower.tokens)]
+    if live and any(reader.spec.reads_answer or c.start == c.end for c in unfed):
+        live = follower.feed_last_token(output.get(reader.cache_name), mask)
+    elif live and unfed:
+        follower.repeat_last_step()
+    if not (live and (traces := follower.traces(completions))):
+        check_replayable(
+            settings, [] if _holds_prompt(sequences[:, :width], ids, mask) else ["the prompt as it was fed"]
+        )
+        traces = _replay(reader, prompts, completions, every_step)
+    return Generation(output, sequences.shape[1] - width, prompts, completions, traces)
+
+
+def generate_request(reader: StateReader, request: Write, pick: Picker | None) -> tuple[Completion, Trace]:
+    """For what our own loop cannot write: beams, say, or any answer of a model with an odd cache."""
+
+    def force(ids: Tensor, scores: Tensor) -> Tensor:
+        step = ids.shape[1] - len(request.prompt)
+        token = pick(scores) if pick else pick_tokens(scores, [request.sampling], [step])
+        return torch.full_like(scores, -torch.inf).scatter(1, token[:, None], 0)
+
+    stops, arguments = request.stops, _arguments(reader, request)
+    if pick or request.sampling:  # A sample is one sequence, so it takes no beams.
+        arguments |= {"logits_processor": [force], "num_beams": 1}
+    if stops.strings:
+        arguments |= {"stop_strings": list(stops.strings), "tokenizer": stops.tokenizer}
+    generation = generate_and_trace(reader, arguments, stops.tokenizer)
+    return generation.completions[0], generation.traces[0]
+
+
+def logits_processors(reader: StateReader, request: Write) -> LogitsProcessorList:
+    """Those that `generate` would make of the request's settings."""
+    if not request.settings:
+        return LogitsProcessorList()
+
+    def instead_of_decoding(_model: Any, _ids: Tensor, logits_processor: Any, **_: Any) -> Any:
+        return logits_processor
+
+    no_cache = {"use_cache": False, "cache_implementation": None, "stop_strings": None}
+    return reader.model.generate(
+        **_arguments(reader, request) | no_cache, custom_generate=instead_of_decoding
+    )
+
+
+def generate_bare(reader: StateReader, arguments: Kwargs) -> Any:
+    settings = explicit_settings(reader.model.generation_config) | arguments
+    return reader.generate(_runs_compiled(reader, settings), **arguments)
+
+
+def _arguments(reader: StateReader, request: Write) -> Kwargs:
+    ids = torch.tensor([request.prompt], device=reader.device)
+    return {
+        **PLAIN_SETTINGS,
+        **request.settings,
+        "input_ids": ids,
+        "attention_mask": torch.ones_like(ids),
+        "do_sample": False,
+        "max_new_tokens": request.max_new_tokens,
+        "eos_token_id": sorted(request.stops.token_ids) or None,
+    }
+
+
+def _replay(
+    reader: StateReader, prompts: list[list[int]], completions: list[Completion], every_step: bool
+) -> list[Trace]:
+    """The trace of each completion's content, from teacher-forced passes."""
+
+    def replay(rows: list[int]) -> list[Trace]:
+        return reader.replay([prompts[r] for r in rows], [completions[r] for r in rows], every_step)
+
+    lengths = [len(prompt) + c.end for c, prompt in zip(completions, prompts, strict=True)]
+    return gather(replay, lengths, reader.limits.batch_tokens)
+
+
+def step_by_step(settings: Mapping[str, Any]) -> bool:
+    return (
+        (settings.get("num_beams") or 1) == 1
+        and settings.get("guidance_scale") in (None, 1)
+        and not any(settings.get(name) for name in _NOT_STEP_BY_STEP)
+    )
+
+
+def _runs_compiled(reader: StateReader, settings: Kwargs) -> bool:
+    """On an accelerator, a static cache makes `generate` compile the model by itself."""
+    static = "static" in (settings.get("cache_implementation") or "") or any(
+        getattr(value, "is_compileable", False) for value in settings.values()
+    )
+    return reader.compiled or bool(settings.get("compile_config")) or (static and reader.device.type != "cpu")
+
+
+def _prompt(settings: Kwargs, stops: Stops) -> tuple[Tensor, Tensor]:
+    """The ids that the returned sequences start with, and the mask that `generate` will use."""
+    ids, mask = settings.get("input_ids"), settings.get("attention_mask")
+    embeddings = settings.get("inputs_embeds")
+    if ids is None and embeddings is not None:
+        ids = torch.zeros((len(embeddings), 0), dtype=torch.long)
+    elif ids is None:
+        ids = torch.tensor([[settings.get("bos_token_id") or 0]])
+    if mask is None:
+        mask = torch.ones((ids if embeddings is None else embeddings).shape[:2], dtype=torch.long)
+        padding = settings.get("pad_token_id")
+        if embeddings is None and padding is not None and int(padding) not in stops.token_ids:
+            mask = (ids != padding).long()
+    return ids, mask
+
+
+def _without_padding(tokens: list[int], settings: Kwargs) -> list[int]:
+    """A row that the caller's own criterion stopped has no stop token, only padding after it."""
+    while settings.get("stopping_criteria") and tokens[-1:] == [settings.get("pad_token_id")]:
+        tokens = tokens[:-1]
+    return tokens
+
+
+def _holds_prompt(echo: Tensor, ids: Tensor, mask: Tensor) -> bool:
+    """Token healing may rewrite the prompt's last token, and nothing before it."""
+    given = ids.cpu().repeat_interleave(len(echo) // len(ids), dim=0)
+    return mask.shape == echo.shape and torch.equal(given[:, :-1], echo[:, :-1].cpu())

@@ -1,1 +1,0 @@
-"""Logit -> probability -> answer or abstain."""

@@ -1,0 +1,98 @@
+"""`serve`."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from i2_hf.cli.options import ModelOptions, OtherModel, Probe, grouped
+from i2_hf.cli.printing import note
+from i2_hf.errors import MissingExtraError, SettingError
+from i2_hf.serving.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE, Settings, UpstreamSettings
+from i2_hf.serving.turn_log import TurnLog
+
+
+def _limit(text: str) -> Any:
+    return Option(min=1, help=text, rich_help_panel="Limits")
+
+
+@grouped
+def serve(
+    *,
+    probe: Probe,
+    host: Annotated[
+        str, Option(help=f"0.0.0.0 lets other machines in. Set {KEY_VARIABLE} too.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free one.")] = 8000,
+    upstream: Annotated[
+        str | None,
+        Option(help=f"A server to write the answers. Its key is {UPSTREAM_KEY_VARIABLE}.", metavar="URL"),
+    ] = None,
+    forward_key: Annotated[bool, Option("--forward-key", help="Send each caller's key upstream.")] = False,
+    log: Annotated[
+        Path | None, Option(help="Add each turn and its feedback to this file, for `fit`.", metavar="FILE")
+    ] = None,
+    max_new_tokens: Annotated[
+        int | None, _limit("For a request without one. By default the probe's.")
+    ] = None,
+    max_context: Annotated[int, _limit("Tokens in a prompt and its answer.")] = Settings.max_context,
+    cache_tokens: Annotated[
+        int | None, _limit("Tokens of all running requests together. By default --max-context.")
+    ] = None,
+    max_queue: Annotated[int, _limit("Requests that wait or are under way.")] = Settings.max_queue,
+    max_body_bytes: Annotated[int, _limit("The size of a request.")] = Settings.max_body_bytes,
+    loading: ModelOptions,
+    model: OtherModel = None,
+) -> None:
+    """Serve OpenAI's chat API, with a confidence for each answer."""
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+        raise MissingExtraError(
+            "The server needs the extra `serve`: pip install fastapi uvicorn prometheus-client, "
+            'or in a clone, pip install ".[serve]"'
+        )
+    if forward_key and upstream is None:
+        raise SettingError("--forward-key goes with --upstream.")
+    if (max_new_tokens or cache_tokens) and upstream is not None:
+        raise SettingError("--max-new-tokens and --cache-tokens do not go with --upstream, which writes.")
+    from i2_hf.serving import server
+
+    remote = None
+    if upstream is not None:
+        remote = UpstreamSettings(upstream, _secret(UPSTREAM_KEY_VARIABLE), forward_key)
+    with server.bind(host, port) as bound:
+        settings = Settings(
+            name=Path(probe).resolve().name if Path(probe).exists() else probe,
+            key=_secret(KEY_VARIABLE),
+            loopback=server.is_loopback(bound),
+            upstream=remote,
+            log=TurnLog(log) if log else None,
+            max_new_tokens=max_new_tokens,
+            max_context=max_context,
+            cache_tokens=cache_tokens,
+            max_queue=max_queue,
+            max_body_bytes=max_body_bytes,
+        )
+        if not settings.loopback and not settings.key:
+            note(f"Anyone who reaches this port can use the server. Set {KEY_VARIABLE}.", "Warning", "yellow")
+        from i2_hf.serving.app import create_app
+
+        inspector = loading.load_probe(probe, model)
+        if upstream and not (inspector.config.training or {}).get("writers"):
+            note(
+                "This probe was trained on its own model's answers. If the upstream is quantised or is "
+                "another model, run `i2-hf calibrate` on the upstream's answers."
+            )
+        app = create_app(inspector, settings)
+        bound.listen()
+        url = server.url_of(bound)
+        note(f"Serving {settings.name} at {url}/v1, with a page at {url}/. Ctrl-C ends.")
+        server.run(app, bound)
+
+
+def _secret(variable: str) -> str | None:
+    """An empty one is most likely a secret that failed to load, so it does not open the server."""
+    if (key := os.environ.get(variable)) is not None and not key.strip():
+        raise SettingError(f"{variable} is set, but empty. Put the key in it, or unset it.")
+    return key and key.strip()

@@ -1,0 +1,1 @@
+"""What a probe reads: traces, spans and their pooling."""

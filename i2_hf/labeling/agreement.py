@@ -1,0 +1,95 @@
+"""Labels from the model's own samples: a model that knows says the same thing each time."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from i2_hf.data.example import YES_NO, Example
+from i2_hf.errors import SettingError
+from i2_hf.labeling.base import Label, Labeler, Response, by_grader
+from i2_hf.labeling.graders import Grader
+from i2_hf.labeling.graders.numbers import same_result
+from i2_hf.labeling.graders.options import choice, yes_no
+from i2_hf.labeling.graders.text import words
+from i2_hf.prompting.sentences import split_sentences
+from i2_hf.prompting.thinking import final_answer
+
+_DEFAULT_SAMPLES = 4
+# A question of more words holds passages or instructions, and an answer may well come from those.
+_LONGEST_QUESTION = 60
+_FILLERS = frozenset(
+    words(
+        "a an the and or but if so as than then that this these those there here of in on at to from by "
+        "for with about into i me my you your he him his she her it its we our they them their who whom "
+        "which what when where why how is are was were be been being am do does did has have had will "
+        "would can could should also very just some such called known named name answer question correct "
+        "sure certainly course based according given passage hope help"
+    )
+)
+
+
+class Agreement(Labeler):
+    """`agreement:N` draws N samples. A row with references gets a real label, from the `auto` grader."""
+
+    name = "agreement"
+
+    def __init__(self, samples: str = "") -> None:
+        if samples and not (samples.isdecimal() and int(samples)):
+            raise SettingError(f"agreement:N takes the number of samples, at least 1; got {samples!r}.")
+        self.samples = int(samples or _DEFAULT_SAMPLES)
+
+    def label(self, responses: Sequence[Response], cache: Path, device: str | None) -> list[Label | None]:
+        grader = Grader()
+        return [by_grader(grader, response) or _label(response) for response in responses]
+
+
+def telling_words(text: str, question: str) -> set[str]:
+    """The words that say something. Wrong answers, too, share their filler words and the question's."""
+    if len(question.split()) > _LONGEST_QUESTION:
+        sentences = (question[start:end] for start, end in split_sentences(question))
+        question = " ".join(sentence for sentence in sentences if sentence.endswith(("?", "？")))
+    return set(words(text)) - _FILLERS - set(words(question))
+
+
+def _label(response: Response) -> Label | None:
+    if not response.samples:
+        return None
+    samples = [final_answer(sample) for sample in response.samples]
+    if response.chosen:
+        return Label(fmean(sample == response.text for sample in response.samples), "agreement")
+    measure = _sentence_agreement if len(response.parts) > 1 else _answer_agreement
+    return response.labelled(
+        [measure(part, samples, response.example) for part in response.parts], "agreement"
+    )
+
+
+def _answer_agreement(answer: str, samples: list[str], example: Example) -> float:
+    question = example.question
+    if example.choices:
+        picked = [option for option in example.choices if choice(answer, [option], example.choices)]
+        return fmean(choice(sample, picked, example.choices) for sample in samples)
+    if example.task == YES_NO or words(answer)[:1] in (["yes"], ["no"]):
+        return fmean(yes_no(sample, [answer]) for sample in samples)
+    telling = telling_words(answer, question)
+    # Of a calculation, only the result counts.
+    if len(_numbers(words(question))) > 1 and _numbers(telling or words(answer)):
+        return fmean(same_result(sample, answer, question) for sample in samples)
+    # A question that offers its answer, as in "A or B?", leaves a right one no word of its own.
+    offered = not telling and "or" in words(question)
+    return _shared(answer, samples, "" if offered else question)
+
+
+def _sentence_agreement(sentence: str, samples: list[str], example: Example) -> float:
+    """One that says nothing cannot be wrong."""
+    return _shared(sentence, samples, example.question) if telling_words(sentence, example.question) else 1.0
+
+
+def _shared(text: str, samples: list[str], question: str) -> float:
+    """The share of the shorter text's telling words that the other has too, so that length does not count."""
+    own, others = telling_words(text, question), map(partial(telling_words, question=question), samples)
+    return fmean(len(own & other) / max(1, min(len(own), len(other))) for other in others)
+
+
+def _numbers(some_words: Sequence[str] | set[str]) -> list[str]:
+    return [word for word in some_words if word[-1].isdigit()]

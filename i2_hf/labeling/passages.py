@@ -1,0 +1,86 @@
+"""Labels from an NLI model: by the references where a row has them, and else by its passages."""
+
+import warnings
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from i2_hf.data.example import Example
+from i2_hf.errors import DataWarning
+from i2_hf.labeling.agreement import telling_words
+from i2_hf.labeling.base import Label, Labeler, Response, by_grader
+from i2_hf.labeling.graders import Grader
+from i2_hf.labeling.graders.entailment import Entailment
+from i2_hf.labeling.verdicts import Verdict, cached_verdicts
+from i2_hf.prompting.sentences import split_sentences
+
+# In words. A shorter answer is no statement without its question, and a shorter chat holds no passage.
+_SHORTEST_STATEMENT, _SHORTEST_PASSAGE = 6, 20
+_PAIRS_AT_ONCE = 64
+
+
+class Passages(Labeler):
+    def __init__(self, model: str) -> None:
+        self.name, self.nli = f"entailment:{model}", Entailment(model)
+
+    def can_label(self, example: Example) -> bool:
+        return bool(_passages(example))
+
+    def label(self, responses: Sequence[Response], cache: Path, device: str | None) -> list[Label | None]:
+        if device:
+            self.nli.model.to(device)
+        grader = Grader(self.nli)
+        unreferenced = [response for response in responses if not response.example.references]
+        supported = iter(self._by_passages(unreferenced, cache))
+        return [by_grader(grader, one) if one.example.references else next(supported) for one in responses]
+
+    def _by_passages(self, responses: list[Response], cache: Path) -> list[Label | None]:
+        asked = [(_passages(response.example), _claims(response)) for response in responses]
+        if chats := sum(self.can_label(one.example) and not one.example.context for one in responses):
+            warnings.warn(
+                f"{chats:,} rows have no column of passages, so their answers are checked against the "
+                "system, user and tool messages before them. Name such a column with --context-column.",
+                DataWarning,
+                stacklevel=2,
+            )
+        pairs = [(passages, claim) for passages, parts in asked if passages for own in parts for claim in own]
+        found = cached_verdicts(cache, self.nli.identity, pairs, self._decide, "Checking")
+        if too_long := found.count(None):
+            message = f"{too_long:,} sentences are too long for the NLI model, so their answers get no label."
+            warnings.warn(message, DataWarning, stacklevel=2)
+        support = {pair: verdict[0] for pair, verdict in zip(pairs, found, strict=True) if verdict}
+
+        def label(response: Response, passages: str, parts: list[list[str]]) -> Label | None:
+            if not passages or any((passages, claim) not in support for own in parts for claim in own):
+                return None
+            chances = [min((support[passages, claim] for claim in own), default=1.0) for own in parts]
+            return response.labelled(chances, "passages")
+
+        return [label(response, *own) for response, own in zip(responses, asked, strict=True)]
+
+    def _decide(self, pairs: list[tuple[str, str]]) -> Generator[tuple[int, Verdict | None], None, None]:
+        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+            for index, chance in enumerate(self.nli.support(pairs[start : start + _PAIRS_AT_ONCE]), start):
+                yield index, None if chance is None else [chance]
+
+
+def _passages(example: Example) -> str:
+    """A logged chat has them somewhere in what its writer was given."""
+    if example.context or example.response is None:
+        return example.context or ""
+    given = [turn.get("content") or "" for turn in example.history if turn["role"] != "assistant"]
+    text = "\n".join([*given, example.question])
+    return text if len(text.split()) >= _SHORTEST_PASSAGE else ""
+
+
+def _claims(response: Response) -> list[list[str]]:
+    """For each part of the answer, the statements that must follow from the passages."""
+    parts = response.parts
+    if len(parts) == 1 and len(parts[0].split()) < _SHORTEST_STATEMENT:
+        return [[f"{response.example.question} {parts[0]}"]]
+    sentences = [[part[start:end] for start, end in split_sentences(part)] for part in parts]
+    return [[sentence for sentence in own if _claims_something(sentence)] for own in sentences]
+
+
+def _claims_something(sentence: str) -> bool:
+    """No passage entails a greeting, a question or the lead-in to a list, and none of them is wrong."""
+    return not sentence.endswith((":", "?", "：", "？")) and bool(telling_words(sentence, ""))

@@ -1,0 +1,1 @@
+"""Atomic writes, the processes of a launch, and progress bars."""

@@ -1,0 +1,1 @@
+"""`i2-hf serve`: OpenAI's chat protocol, with a confidence for each answer."""

@@ -1,0 +1,221 @@
+"""Answers and features on disk, keyed by content, so that nothing is computed twice or mixed up.
+
+A folder per language model holds `answers/` (token ids) and `states/` (features). Each batch is one
+shard in each, named by its checksum and never changed, so runs can share a folder without a lock.
+"""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, astuple, dataclass
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.constants import HF_HOME
+from rich.filesize import decimal
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose, Replay, Request, Write
+from i2_hf.errors import DiskError, FormatError, StorageWarning
+from i2_hf.features.trace import Features, FeatureSpec
+from i2_hf.prompting.content import Completion
+from i2_hf.runtime.files import replacing
+
+CACHE_VERSION = 2
+_WITHOUT_CHECKSUMS = "v1"
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("I2_HF_CACHE") or Path(HF_HOME) / "i2-hf")
+
+
+def _answer_key(request: Write | Choose, stopped: bool) -> str:
+    """All that decides an answer, given the model.
+
+    The length limit has no say in an answer that ended with a stop token, so raising the limit
+    redoes only the answers that were cut off.
+    """
+    prompt, drawn = (
+        request.undated_prompt or request.prompt,
+        [astuple(request.sampling)] if request.sampling else [],
+    )
+    if isinstance(request, Choose):
+        return _hash([prompt, request.options, request.characters, *drawn])
+    stops, settings = request.stops, [repr(sorted(request.settings.items()))] if request.settings else []
+    limit = None if stopped and not stops.strings and not settings else request.max_new_tokens
+    return _hash([prompt, sorted(stops.token_ids), stops.strings, limit, *drawn, *settings])
+
+
+def states_key(request: Replay) -> str:
+    """All that decides an answer's features, given the model."""
+    answer = request.completion
+    return _hash(
+        [answer.context(request.undated_prompt or request.prompt), answer.content, *(answer.sentences or ())]
+    )
+
+
+def row_bytes(reader: StateReader) -> int:
+    """The disk that one span's states take."""
+    spec, hidden = reader.spec, reader.model.config.get_text_config().hidden_size
+    values = math.prod(map(len, (spec.positions, spec.layers, spec.state_types))) * hidden
+    return int(values * _stored_dtype(reader.model.dtype).itemsize)
+
+
+def _stored_dtype(model_dtype: torch.dtype) -> torch.dtype:
+    """Never float16: it ends at 65,504, and some activations are larger."""
+    return torch.float32 if model_dtype == torch.float32 else torch.bfloat16
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRow:
+    """Where one answer's features are. They are read when needed, so memory stays flat."""
+
+    shard: Path
+    start: int
+    size: int  # one row for the answer, and one for each of its sentences
+    spec: FeatureSpec  # what the shard holds
+
+    def load(self, wanted: FeatureSpec, rows: slice = slice(None)) -> Features:
+        own = range(self.start, self.start + self.size)[rows]
+        file = _open(self.shard)
+        states, statistics = (file.get_slice(name)[own.start : own.stop] for name in Features._fields)
+        return Features(self.spec.select(states, wanted).to(torch.float32, copy=True), statistics.clone())
+
+
+@lru_cache(maxsize=32)
+def _open(shard: Path) -> Any:
+    """Not every shard stays open, as the pages that were read of it count as this process's memory."""
+    return safe_open(shard, "pt")
+
+
+class StateCache:
+    """It writes the latest version of the format, and reads the earlier ones too."""
+
+    def __init__(self, root: Path, model_digest: str) -> None:
+        root = root.expanduser().resolve()
+        self._folders = [root / f"v{number + 1}" / model_digest[:24] for number in range(CACHE_VERSION)]
+        self.root, self.folder = root, self._folders[-1]
+
+    def check_room(self, size: int) -> None:
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+        if size > (free := shutil.disk_usage(nearest).free):
+            raise DiskError(
+                f"These rows need {decimal(size)} in the cache {self.folder}, which has {decimal(free)} "
+                "free. Make room, or choose another folder with --cache-dir."
+            )
+
+    def find_answers(self, requests: Sequence[Write | Choose]) -> list[Completion | None]:
+        keys = [(_answer_key(r, stopped=True), _answer_key(r, stopped=False)) for r in requests]
+        wanted = {key for pair in keys for key in pair}
+        found: dict[str, Completion] = {}
+        for shard in self._shards("answers/*.json") if requests else ():
+            with _dropping_if_damaged(shard):
+                _verify(shard)
+                answers = json.loads(shard.read_bytes())["answers"]
+                found |= {key: Completion(**row) for key, row in answers.items() if key in wanted}
+
+        def answer(request: Write | Choose, whole: str, cut: str) -> Completion | None:
+            fits = whole in found and len(request.prompt) + found[whole].end < request.size
+            completion = found[whole] if fits else found.get(cut)
+            if completion and isinstance(request, Write):
+                return request.stops.with_sentences(request.prompt, completion)
+            return completion
+
+        return [answer(request, *pair) for request, pair in zip(requests, keys, strict=True)]
+
+    def find_states(self, keys: Collection[str], wanted: FeatureSpec) -> dict[str, StoredRow]:
+        found: dict[str, StoredRow] = {}
+        for shard in self._shards("states/*.safetensors"):
+            with _dropping_if_damaged(shard):
+                with safe_open(shard, "pt") as file:
+                    header = json.loads(file.metadata()["i2_hf"])
+                sentences = header["spec"].pop("sentences", False)
+                axes = {name: tuple(axis) for name, axis in header["spec"].items()}
+                spec = FeatureSpec(**axes, sentences=sentences)
+                rows = _rows(shard, header["keys"], header.get("sizes", [1] * len(header["keys"])), spec)
+                if spec.holds(wanted) and (own := {key: row for key, row in rows.items() if key in keys}):
+                    _verify(shard)
+                    found |= own
+        return found
+
+    def add_answers(self, answers: Iterable[tuple[Request, Completion]]) -> None:
+        """A replayed answer was given, or is here already."""
+        rows = {
+            _answer_key(request, c.stopped): {
+                "tokens": c.tokens,
+                "start": c.start,
+                "end": c.end,
+                "stopped": c.stopped,
+            }
+            for request, c in answers
+            if not isinstance(request, Replay)
+        }
+        if rows:
+            self._write(
+                "answers", json.dumps({"format_version": CACHE_VERSION, "answers": rows}).encode(), ".json"
+            )
+
+    def add_states(
+        self, answers: Mapping[str, Features], spec: FeatureSpec, model_dtype: torch.dtype
+    ) -> dict[str, StoredRow]:
+        keys, sizes = list(answers), [len(features.states) for features in answers.values()]
+        header = {"format_version": CACHE_VERSION, "spec": asdict(spec), "keys": keys, "sizes": sizes}
+        states, statistics = Features.concat(list(answers.values()))
+        tensors = {"states": states.to(_stored_dtype(model_dtype)), "statistics": statistics}
+        shard = self._write("states", save(tensors, metadata={"i2_hf": json.dumps(header)}), ".safetensors")
+        return _rows(shard, keys, sizes, spec)
+
+    def _shards(self, pattern: str) -> list[Path]:
+        return [shard for folder in self._folders for shard in sorted(folder.glob(pattern))]
+
+    def _write(self, kind: str, content: bytes, suffix: str) -> Path:
+        shard = self.folder / kind / (hashlib.sha256(content).hexdigest()[:32] + suffix)
+        with replacing(shard) as partial:
+            partial.write_bytes(content)
+        return shard
+
+
+def _rows(shard: Path, keys: list[str], sizes: list[int], spec: FeatureSpec) -> dict[str, StoredRow]:
+    starts = accumulate(sizes, initial=0)
+    return {
+        key: StoredRow(shard, start, size, spec)
+        for key, size, start in zip(keys, sizes, starts, strict=False)
+    }
+
+
+def _has_checksum(shard: Path) -> bool:
+    return shard.parents[2].name != _WITHOUT_CHECKSUMS
+
+
+def _verify(shard: Path) -> None:
+    with shard.open("rb") as file:
+        if _has_checksum(shard) and not hashlib.file_digest(file, "sha256").hexdigest().startswith(
+            shard.stem
+        ):
+            raise FormatError("its checksum is not its name")
+
+
+@contextmanager
+def _dropping_if_damaged(shard: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # Another run has found it damaged.
+    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError):
+        shard.unlink(missing_ok=True)
+        _open.cache_clear()
+        warnings.warn(f"The cache file {shard} is damaged; its rows are redone.", StorageWarning, 3)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]

@@ -1,0 +1,109 @@
+"""A backend that computes only what the cache lacks, and shares that out among the processes."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from i2_hf.backends.batched import BatchBackend
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Replay, Reply, Request, replay_of
+from i2_hf.prompting.content import Completion
+from i2_hf.runtime import processes
+from i2_hf.runtime.files import replacing
+from i2_hf.runtime.progress import progress_bar
+from i2_hf.storage.cache import StateCache, StoredRow, row_bytes, states_key
+
+Results = dict[bytes, tuple[Completion, StoredRow]]
+_BATCH_ROWS = 64
+
+
+@dataclass(frozen=True)
+class CachedBackend:
+    cache: StateCache
+    reader: StateReader
+    label: str  # of the progress bar
+
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        stored = list(enumerate(self.store(requests)))
+        for at in range(0, len(stored), _BATCH_ROWS):
+            yield {i: Reply(c, row.load(self.reader.spec)) for i, (c, row) in stored[at : at + _BATCH_ROWS]}
+
+    def store(self, requests: Sequence[Request]) -> list[tuple[Completion, StoredRow]]:
+        """Each answer, and where its features are. Each batch is saved as it is done."""
+        return _store(self.cache, self.reader, requests, self.label) if requests else []
+
+
+def _store(
+    cache: StateCache, reader: StateReader, requests: Sequence[Request], label: str
+) -> list[tuple[Completion, StoredRow]]:
+    """Nothing on disk says who did what, so any number of processes can take up the work of any other."""
+    # Equal requests are computed once, so that they agree to the last bit.
+    names = [hashlib.sha256(repr(request).encode()).digest() for request in requests]
+    distinct = dict(zip(names, requests, strict=True))
+    work = dict(zip(distinct, _with_cached_answers(cache, list(distinct.values())), strict=True))
+    results = _cached(cache, reader, work)
+    cache.check_room((len(work) - len(results)) * row_bytes(reader))
+
+    task = hashlib.sha256(b"".join([cache.folder.name.encode(), *distinct])).digest()
+    together = processes.count() > 1 and set(processes.gather(task)) == {task}
+    done = set().union(*processes.gather(set(results))) if together else set(results)
+    missing = [name for name in work if name not in done]
+    if together:
+        missing = sorted(missing, key=lambda name: distinct[name].size)[
+            processes.index() :: processes.count()
+        ]
+        label += f" (1 of {processes.count()} processes)"
+
+    with progress_bar(label, len(done) + len(missing), len(done)) as progress:
+        todo = [work[name] for name in missing]
+        for batch in BatchBackend(reader).run(todo):
+            replays = {i: replay_of(todo[i], reply.completion) for i, reply in batch.items()}
+            # States go first: a run killed between the two then redoes this batch as it was.
+            features = {states_key(replays[i]): reply.features for i, reply in batch.items()}
+            stored = cache.add_states(features, reader.spec, reader.model.dtype)
+            cache.add_answers((todo[i], reply.completion) for i, reply in batch.items())
+            results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
+            progress.update(len(batch))
+    if together:
+        results = _everyones(cache, results, work)
+    return [results[name] for name in names]
+
+
+def _with_cached_answers(cache: StateCache, requests: list[Request]) -> list[Request]:
+    """An answer that is cached needs at most a teacher-forced pass, never a new generation."""
+    open_requests = {i: r for i, r in enumerate(requests) if not isinstance(r, Replay)}
+    found = dict(zip(open_requests, cache.find_answers(list(open_requests.values())), strict=True))
+    return [replay_of(r, c) if (c := found.get(i)) else r for i, r in enumerate(requests)]
+
+
+def _cached(cache: StateCache, reader: StateReader, work: dict[bytes, Request]) -> Results:
+    replays = {name: request for name, request in work.items() if isinstance(request, Replay)}
+    keys = {name: states_key(request) for name, request in replays.items()}
+    stored = cache.find_states(set(keys.values()), reader.spec)
+    return {name: (replays[name].completion, stored[key]) for name, key in keys.items() if key in stored}
+
+
+def _everyones(cache: StateCache, own: Results, work: dict[bytes, Request]) -> Results:
+    """The results of all processes. A node that does not share their cache gets copies of the shards."""
+    results: Results = {}
+    holders: dict[str, int] = {}
+    for process, theirs in enumerate(processes.gather(own)):
+        for name in theirs.keys() - results.keys():
+            results[name] = theirs[name]
+            holders.setdefault(_within_cache(theirs[name][1]), process)
+
+    paths = {shard: cache.root / shard for shard in holders}
+    lacking = {shard for shard, path in paths.items() if not path.exists()}
+    for shard in sorted(set().union(*processes.gather(lacking))):
+        held = paths[shard].read_bytes() if holders[shard] == processes.index() else None
+        content = processes.broadcast(held, holders[shard])
+        if not paths[shard].exists():
+            with replacing(paths[shard]) as partial:
+                partial.write_bytes(content)
+    cache.add_answers((work[name], c) for name, (c, row) in results.items() if _within_cache(row) in lacking)
+    return {name: (c, replace(row, shard=paths[_within_cache(row)])) for name, (c, row) in results.items()}
+
+
+def _within_cache(row: StoredRow) -> str:
+    """The shard's version, model, kind and name."""
+    return "/".join(row.shard.parts[-4:])

@@ -1,0 +1,97 @@
+"""Answers as rows for a file that people read."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+
+from i2_hf.data.example import Row
+from i2_hf.data.loading import Data, Skipped
+from i2_hf.errors import DataWarning, TruncationWarning
+from i2_hf.inference.answering import Answerer
+from i2_hf.inference.outputs import answer_fields
+from i2_hf.labeling.base import Response
+from i2_hf.labeling.sources import label_responses
+from i2_hf.probe.drift import SELECTED
+from i2_hf.training.cached_backend import CachedBackend
+from i2_hf.training.collector import Collector
+from i2_hf.training.dataset import StateDataset
+
+_ADDED = (
+    "prediction",
+    "confidence",
+    "logprob",
+    "abstained",
+    "correct",
+    "truncated",
+    "skipped",
+    "sentences",
+    "best_of",
+)
+
+
+def graded_rows(splits: Mapping[str, StateDataset]) -> list[Row]:
+    """What `fit` labelled, for checking the grader by eye."""
+    return [
+        {
+            "question": row.example.question,
+            "prediction": row.text,
+            "correct": row.correct,
+            "references": row.example.references,
+            "truncated": not row.completion.stopped,
+            "split": split,
+            "label": row.probability,
+            "label_source": row.label and row.label.source,
+            "temperature": row.temperature,
+        }
+        for split, dataset in splits.items()
+        for row in dataset.rows
+        if not row.made_up
+    ]
+
+
+def scored_rows(collector: Collector, data: Data, samples: int = 0) -> tuple[list[Row], list[str]]:
+    """Each input row in order with its results, skipped ones too; and the order of the columns."""
+    own = list(dict.fromkeys(name for row in data.rows for name in row.row))
+    names, results, rows = (
+        {name: _free_name(name, own) for name in _ADDED},
+        _results(collector, data, samples),
+        [],
+    )
+    for source in data.rows:
+        skipped = isinstance(source, Skipped) and dict.fromkeys(_ADDED[:4]) | {"skipped": source.reason}
+        added = skipped or next(results)
+        rows.append(source.row | {names[name]: added[name] for name in _ADDED if name in added})
+
+    used = {name: ours for name, ours in names.items() if any(ours in row for row in rows)}
+    if renamed := [f"{name!r} is {ours!r}" for name, ours in used.items() if name != ours]:
+        warnings.warn(
+            f"Your own columns are kept, so the new {', '.join(renamed)}.", DataWarning, stacklevel=2
+        )
+    return rows, [*own, *used.values()]
+
+
+def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
+    model, builder = collector.model, collector.builder
+    examples = data.for_tasks(list(model.config.prompts or ())).examples
+    backend = CachedBackend(collector.cache, model.reader, "Answering")
+    answers = Answerer(builder, backend, model.scorer, model.drift).answer(examples, samples)
+    if cut := sum(answer.truncated for answer in answers):
+        message = (
+            f"{cut:,} of {len(answers):,} answers were cut off by the length limit; see --max-new-tokens."
+        )
+        warnings.warn(message, TruncationWarning, stacklevel=2)
+
+    responses = [
+        Response(example, answer.text, chosen=example.response is None and builder.chooses(example.task))
+        for example, answer in zip(examples, answers, strict=True)
+    ]
+    labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.reader.device))
+    for answer, label in zip(answers, labels, strict=True):
+        added = {"prediction": answer.text, **answer_fields(answer)}
+        added |= {"correct": label.probability >= 0.5} if label else {}
+        yield added | ({"best_of": samples + 1} if SELECTED in answer.warnings else {})
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name = f"i2_{name}"
+    return name

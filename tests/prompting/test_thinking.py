@@ -1,0 +1,47 @@
+import pytest
+
+from i2_hf.prompting.thinking import (
+    MARKERS,
+    answer_start,
+    can_think,
+    closing_marker,
+    final_answer,
+    opens_thinking,
+)
+
+
+@pytest.mark.parametrize(("opens", "closes"), MARKERS.items())
+def test_every_marker_sets_thinking_apart(opens, closes):
+    text = f"\n{opens}Lyon?{closes}\n\nParis"
+    assert text[answer_start(text) :] == final_answer(text) == "Paris"
+    assert answer_start(f"{opens}Lyon?") is None
+    assert final_answer(f"{opens}Lyon?") == ""
+
+    prompt = f"assistant\n{opens}\n"
+    assert opens_thinking(prompt) and can_think(prompt)
+    assert answer_start("Lyon?", opened=True) is None
+    assert answer_start(closing_marker(prompt) + "Paris", opened=True) == len(closes)
+    assert not opens_thinking(prompt + closes)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (" Paris ", "Paris"),
+        ("<", "<"),
+        ("Lyon?</think>Paris", "Paris"),
+        ("Paris <think>or Lyon", "Paris"),
+        ("<think>a</think>Lyon<think>no</think>Paris", "Paris"),
+        ("<think>Lyon?</think>\n<answer>\nParis\n</answer>", "Paris"),
+        ("<|channel|>final<|message|>Paris<|return|>", "Paris"),
+        ("<|channel|>commentary to=search<|message|>{}", ""),
+    ],
+)
+def test_final_answer(text, answer):
+    assert final_answer(text) == answer
+
+
+def test_text_without_thinking():
+    assert [answer_start(text) for text in ("Paris", "  Paris", " ", "<think>a</think> ")] == [0, 2, 1, 17]
+    assert closing_marker("What is <think>?\nassistant\n") == ""
+    assert not can_think("{{ messages }}") and not can_think(None)
