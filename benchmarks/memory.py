@@ -14,10 +14,10 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 import typer
-from timing import spread
 from transformers import AutoModelForCausalLM
 
 import i2_hf
+from benchmarks.timing import spread
 
 _LIBC, _MMAP_THRESHOLD = ctypes.CDLL("libc.so.6"), -3
 

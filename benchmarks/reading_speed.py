@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from timing import ratio
 
+from benchmarks.timing import ratio
 from i2_hf.data.loading import FOR_TRAINING, load_data
 
 WRITERS = {

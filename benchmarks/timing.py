@@ -8,23 +8,27 @@ from typing import Any
 
 import numpy as np
 
+Clock = Callable[[], float]
 
-def seconds(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
+
+def seconds(run: Callable[[], object], clock: Clock = time.perf_counter) -> float:
+    start = clock()
     run()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def ratio(top: Callable[[], object], bottom: Callable[[], object], rounds: int) -> str:
+def ratio(
+    top: Callable[[], object], bottom: Callable[[], object], rounds: int, clock: Clock = time.perf_counter
+) -> str:
     """The spread of time(top) / time(bottom). The order alternates."""
     ratios = []
     for number in range(rounds):
-        times = {run: seconds(run) for run in (top, bottom)[:: (-1) ** number]}
+        times = {run: seconds(run, clock) for run in (top, bottom)[:: (-1) ** number]}
         ratios.append(times[top] / times[bottom])
     return spread(ratios)
 
 
-def in_lockstep(*runs: Callable[[Callable[[], None]], Any]) -> list[tuple[float, Any]]:
+def in_lockstep(*runs: Callable[[Callable[[], None]], Any], clock: Clock) -> list[tuple[float, Any]]:
     """Each run's seconds and result. Only one works at a time, until it calls the function that it is given.
 
     A shared machine's speed changes within a run, by far more than the 3% that is to be measured.
@@ -37,11 +41,11 @@ def in_lockstep(*runs: Callable[[Callable[[], None]], Any]) -> list[tuple[float,
         def start() -> None:
             nonlocal spent
             turn.wait_for(lambda: waiting[0] == own)
-            spent -= time.perf_counter()
+            spent -= clock()
 
         def stop() -> None:
             nonlocal spent
-            spent += time.perf_counter()
+            spent += clock()
             waiting.remove(own)
             turn.notify_all()
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 import typer
-from memory import kilobytes
-from timing import spread
 from transformers import AutoModelForCausalLM, ByT5Tokenizer, LlamaConfig
 from transformers.utils.logging import disable_progress_bar
 
 import i2_hf
+from benchmarks.memory import kilobytes
+from benchmarks.timing import spread
 from i2_hf.training.fitting import train_quietly
 
 

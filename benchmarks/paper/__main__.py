@@ -25,10 +25,10 @@ def run(
     bench = Bench(data, results / size, SIZES[size])
     for study in (in_domain, transfer, ablations, halueval, jiang, lin):
         for name, compute in study.cells(bench):
-            path = bench.results / f"{name}.json"
-            if not path.exists() and any(fnmatch(name, pattern) for pattern in only or ["*"]):
-                cells.save(path, compute())
-                cells.read(path.parent)
+            answers, _, method = name.rpartition("/")
+            wanted = any(fnmatch(name, pattern) for pattern in only or ["*"])
+            if wanted and method not in cells.read(bench.results, answers):
+                cells.save(bench.results, name, compute())
                 print(f"Saved {name}", flush=True)
 
 

@@ -10,14 +10,15 @@ from typing import Any
 
 import torch
 
-from benchmarks.paper.cells import save
+from benchmarks.paper import cells
 from i2_hf import InternalInspectorForCausalLM
-from i2_hf.capture.content import Completion
 from i2_hf.data.loading import Data, load_data
 from i2_hf.data.splits import deal
 from i2_hf.methods import Method, create_method, load_method
-from i2_hf.training.cache import default_folder
-from i2_hf.training.collection import Collector
+from i2_hf.prompting.content import Completion
+from i2_hf.runtime.files import write_text
+from i2_hf.storage.cache import default_folder
+from i2_hf.training.collector import Collector
 from i2_hf.training.dataset import StateDataset
 
 TASKS = {
@@ -50,10 +51,8 @@ class Rows:
 class Size:
     model: str
     halueval_model: str
-    model_sizes: tuple[str, ...] = ()
     short: Rows = field(default_factory=Rows)
     long: Rows = field(default_factory=Rows)
-    across_sizes: Rows = field(default_factory=Rows)
     halueval: dict[str, int] = field(default_factory=dict)
     paper_epochs: int = 12
     # The studies of Jiang et al. and Lin et al.
@@ -61,6 +60,7 @@ class Size:
     tuning_epochs: int = 2
     choices: Rows = field(default_factory=Rows)
     spans: Rows = field(default_factory=Rows)
+    trivia: Rows = field(default_factory=Rows)
     arithmetic: Rows = Rows(10_000, 2_000)
     digits: int = 5
     translator: str = "google/flan-t5-base"
@@ -75,16 +75,15 @@ SIZES = {
     "small": Size(
         model=_SMOL.format("360M"),
         halueval_model=_SMOL.format("135M"),
-        model_sizes=tuple(map(_SMOL.format, ("135M", "360M", "1.7B"))),
         short=Rows(1500, 600, 200, 300),
         long=Rows(800, 400, 75, 120),
-        across_sizes=Rows(800, 500),
         halueval={"qa": 250, "dialogue": 150, "summarization": 40},
         paper_epochs=4,
         tuned_model=_SMOL.format("135M"),
         tuning_epochs=1,
         choices=Rows(330, 200, costly_train=60),
         spans=Rows(100, 70),
+        trivia=Rows(800, 500),
         arithmetic=Rows(1000, 250),
         digits=2,
         translator="google/flan-t5-small",
@@ -131,14 +130,13 @@ class Bench:
     ) -> StateDataset:
         """Answers are kept with the results, as rounding on other hardware would change a few."""
         data, collector = data.gradable(), Collector(model, grader, None, None)
-        name = model.config.base_model_name_or_path.rpartition("/")[2]
-        file = self.results / "answers" / name / f"{label}-{len(data.examples)}.json"
-        if file.exists():
-            kept = [Completion(*row) for row in json.loads(file.read_text())]
-            collector.cache.add_answers(zip(map(collector.asker.request, data.examples), kept, strict=True))
+        writer = f"answers/{model.config.base_model_name_or_path.rpartition('/')[2]}"
+        label += f"-{len(data.examples)}"
+        if kept := [Completion(*row) for row in cells.load(self.results, writer).get(label, ())]:
+            collector.cache.add_answers(zip(map(collector.builder.request, data.examples), kept, strict=True))
         rows = collector.collect(data)
-        if not file.exists():
-            save(file, [astuple(row.completion) for row in rows.rows])
+        if not kept:
+            cells.save(self.results, f"{writer}/{label}", [astuple(row.completion)[:4] for row in rows.rows])
         return rows
 
     def folder(self, key: str) -> Path:
@@ -153,7 +151,7 @@ class Bench:
         if not seconds.exists():
             method, rows, start = create_method(model=model, **options), splits(), time.perf_counter()
             method.fit(rows).save(self.folder(key))
-            save(seconds, time.perf_counter() - start)
+            write_text(seconds, str(time.perf_counter() - start))
         return load_method(self.folder(key), model), json.loads(seconds.read_text())
 
     def paper_training(self) -> dict[str, Any]:

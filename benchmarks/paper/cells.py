@@ -1,4 +1,4 @@
-"""A cell is one method's result on one set of answers, in one small file."""
+"""A cell is one method's result on one set of answers. Each study has one file, with a line a cell."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from i2_hf.files import write_text
 from i2_hf.methods import Method
 from i2_hf.methods.comparison import measure, scores_of
 from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.metrics.summary import compare_scores
+from i2_hf.runtime.files import write_text
 from i2_hf.training.dataset import StateDataset
 
 RESULTS = Path(__file__).parent / "results"
@@ -44,18 +44,32 @@ def measured(
     return cell
 
 
-def save(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, separators=(",", ":")) + "\n")
+def load(results: Path, prefix: str) -> dict[str, Any]:
+    """What is saved under a name such as "tasks/mmlu", by the rest of its name. The study comes first."""
+    file = _file(results, prefix)
+    saved = map(json.loads, file.read_text().splitlines()) if file.exists() else ()
+    return {name.removeprefix(f"{prefix}/"): own for name, own in saved if name.startswith(f"{prefix}/")}
 
 
-def read(folder: Path) -> dict[str, Cell]:
-    """The cells of one set of answers, by name."""
-    cells = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+def save(results: Path, name: str, content: Any) -> None:
+    study, _, rest = name.partition("/")
+    saved = load(results, study) | {rest: content}
+    lines = (json.dumps([f"{study}/{key}", saved[key]], separators=(",", ":")) for key in sorted(saved))
+    write_text(_file(results, name), "".join(f"{line}\n" for line in lines))
+
+
+def _file(results: Path, name: str) -> Path:
+    return results / f"{name.partition('/')[0]}.jsonl"
+
+
+def read(results: Path, answers: str) -> dict[str, Cell]:
+    """The cells of one set of answers, by method."""
+    cells = load(results, answers)
     labels = [cell["correct"] for cell in cells.values() if "candidates" not in cell]
     if not all(max(labels, key=len).startswith(own) for own in labels):
         raise ValueError(
-            f"The cells in {folder} have different labels, as a changed grader gives. "
-            "Delete the folder and run again."
+            f"The cells of {answers} have different labels, as a changed grader gives. "
+            f"Delete their lines in {_file(results, answers)} and run again."
         )
     return cells
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-import torch
 
 from benchmarks.paper.bench import Bench, Splits, load
 from benchmarks.paper.cells import Cell, Study, measured
@@ -12,12 +11,11 @@ from i2_hf import collect_states
 from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.methods import Method, create_method
-from i2_hf.methods.passes import read_options
 from i2_hf.methods.ranker import Ranker
-from i2_hf.methods.self_evaluation import log_odds
-from i2_hf.methods.verdicts import INSTRUCTION, VERDICTS, claim, verdict_request
+from i2_hf.methods.verdicts import INSTRUCTION, VERDICTS, claim, verdict_log_odds, verdict_request
 from i2_hf.metrics.scores import Floats
-from i2_hf.training.collection import Collector
+from i2_hf.modeling import answerer_of
+from i2_hf.training.collector import Collector
 from i2_hf.training.dataset import StateDataset
 
 KINDS = ("qa", "dialogue", "summarization")
@@ -30,7 +28,7 @@ _REASONING_TOKENS = 32
 class Length(Ranker):
     """Hallucinated answers are longer, which a detector could exploit."""
 
-    def _rank(self, rows: StateDataset) -> Floats:
+    def rank(self, rows: StateDataset) -> Floats:
         return -np.array([len(row.text.split()) for row in rows.rows], dtype=float)
 
 
@@ -40,8 +38,8 @@ class Judge(Ranker):
     name = "judge"
     knowledge = reasoning = False
 
-    def _rank(self, rows: StateDataset) -> Floats:
-        model, prompter = self.model, self.model._asker().prompter("short-answer")
+    def rank(self, rows: StateDataset) -> Floats:
+        model, prompter = self.model, answerer_of(self.model).builder.prompter("short-answer")
         bare = [
             row if self.knowledge else replace(row, example=replace(row.example, context=None))
             for row in rows.rows
@@ -56,7 +54,7 @@ class Judge(Ranker):
             questions = ["So is the proposed answer true or false?"] * len(chats)
         asked = [Example(text, history=tuple(chat)) for text, chat in zip(questions, chats, strict=True)]
         requests = [verdict_request(prompter, one) for one in asked]
-        return torch.stack(read_options(model._reader, requests, log_odds, self.name)).double().numpy()
+        return verdict_log_odds(model.reader, requests, self.name)
 
 
 def cells(bench: Bench) -> Study:

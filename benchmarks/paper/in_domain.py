@@ -1,9 +1,9 @@
-"""Every method on each task, and the default probe on models of three sizes."""
+"""Every method on each task."""
 
 from functools import partial
 from typing import Any
 
-from benchmarks.paper.bench import DATASETS, TASKS, Bench, load
+from benchmarks.paper.bench import DATASETS, TASKS, Bench
 from benchmarks.paper.cells import Cell, Study, measured
 from i2_hf.methods import create_method
 
@@ -20,9 +20,6 @@ def cells(bench: Bench) -> Study:
     for dataset in DATASETS:
         for name in (*FREE, *COSTLY, *PAPER) if dataset in TASKS else ("logprob", "probe"):
             yield f"tasks/{dataset}/{name}", partial(_method, bench, dataset, name)
-    for model in bench.size.model_sizes:
-        for name in ("logprob", "probe"):
-            yield f"sizes/{model.rpartition('/')[2]}/{name}", partial(_size, bench, model, name)
 
 
 def _method(bench: Bench, dataset: str, name: str) -> Cell:
@@ -37,8 +34,3 @@ def _method(bench: Bench, dataset: str, name: str) -> Cell:
         }
         test = test[: rows.costly_test]
     return measured(create_method(model=bench.model, **options), test, splits)
-
-
-def _size(bench: Bench, model: str, name: str) -> Cell:
-    splits = bench.collect(load(model), "trivia_qa", bench.size.across_sizes)
-    return measured(create_method(name, load(model)), splits["test"], splits)

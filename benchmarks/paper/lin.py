@@ -59,7 +59,7 @@ def _test_rows(bench: Bench, target: str) -> StateDataset:
 
 @cache
 def _trivia(bench: Bench) -> Splits:
-    return bench.collect(load(bench.size.tuned_model), "trivia_qa", bench.size.across_sizes)
+    return bench.collect(load(bench.size.tuned_model), "trivia_qa", bench.size.trivia)
 
 
 @cache

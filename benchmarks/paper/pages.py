@@ -13,12 +13,8 @@ _MARKED = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.S)
 
 def rewrite(results: Path) -> None:
     tables, related = Tables(results), RelatedTables(results)
-    for page, source in {
-        "README.md": tables,
-        "docs/paper.md": tables,
-        "docs/related-papers.md": related,
-    }.items():
-        _fill(PROJECT / page, source)
+    fill(PROJECT / "docs/paper.md", tables)
+    fill(PROJECT / "docs/related-papers.md", related)
     drawn = {
         "auroc": plots.auroc_by_task(tables.tasks),
         "boxes": plots.confidence_boxes(tables.tasks),
@@ -29,8 +25,10 @@ def rewrite(results: Path) -> None:
         (PROJECT / "docs" / f"{name}.png").write_bytes(plot.encode("png"))
 
 
-def _fill(page: Path, tables: object) -> None:
+def fill(page: Path, tables: object) -> None:
     def filled(match: re.Match[str]) -> str:
+        if not hasattr(tables, match[1]):  # another study's
+            return match[0]
         return f"<!-- table: {match[1]} -->\n{getattr(tables, match[1])()}\n<!-- end -->"
 
     page.write_text(_MARKED.sub(filled, page.read_text("utf-8")), "utf-8")

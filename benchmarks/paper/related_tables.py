@@ -18,9 +18,9 @@ class RelatedTables:
 
     def __init__(self, folder: Path) -> None:
         self.choices, self.spans = (
-            [Answers(folder / "jiang" / dataset) for dataset in group] for group in jiang.GROUPS.values()
+            [Answers(folder, f"jiang/{dataset}") for dataset in group] for group in jiang.GROUPS.values()
         )
-        self.sets = {label: Answers(folder / "lin" / label) for label in lin.SETS}
+        self.sets = {label: Answers(folder, f"lin/{label}") for label in lin.SETS}
 
     def accuracy_and_ece(self) -> str:
         columns = [*([own] for own in self.choices), self.choices, self.spans]

@@ -18,8 +18,8 @@ class Estimate(NamedTuple):
 class Answers:
     """One set of answers, and every method's result on it."""
 
-    def __init__(self, folder: Path) -> None:
-        self.cells: dict[str, Cell] = read(folder)
+    def __init__(self, results: Path, name: str) -> None:
+        self.cells: dict[str, Cell] = read(results, name)
 
     def rows(self, name: str) -> int:
         return len(self.cells[name]["correct"])

@@ -11,13 +11,6 @@ from benchmarks.paper.markdown import number, spread, table
 from benchmarks.paper.results import Answers, Estimate, mean
 
 METHODS = (*in_domain.FREE[:-1], *in_domain.COSTLY, *in_domain.PAPER, "probe")
-_HEADLINE = {
-    "logprob": "Its own log-probability",
-    "entropy": "Its token entropy",
-    "saplma-middle": "SAPLMA, middle layer",
-    "paper-cnn": "The paper's ResNet18",
-    "probe": "**i2-hf, default probe**",
-}
 
 
 class Tables:
@@ -25,12 +18,8 @@ class Tables:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.datasets = {name: Answers(folder / "tasks" / name) for name in DATASETS}
+        self.datasets = {name: Answers(folder, f"tasks/{name}") for name in DATASETS}
         self.tasks = [self.datasets[name] for name in TASKS]
-
-    def headline(self) -> str:
-        rows = ([label, *self._by_task(name), self._mean(name, "ece")] for name, label in _HEADLINE.items())
-        return table(["AUROC", *TASKS.values(), "Mean", "Mean ECE"], rows)
 
     def means(self) -> str:
         def row(name: str) -> list[str]:
@@ -99,22 +88,8 @@ class Tables:
         )
         return table(["AUROC", *TASKS.values(), "Mean", "Gain over `logprob`", "Mean ECE"], rows)
 
-    def sizes(self) -> str:
-        found = [(folder.name, Answers(folder)) for folder in self.folder.glob("sizes/*")]
-        shares = {name: own.together(own.rows("logprob"))["answer_accuracy"] for name, own in found}
-        rows = (
-            [
-                name,
-                f"{shares[name]:.1%}",
-                *(spread(own.figure(n)) for n in ("logprob", "probe")),
-                spread(own.gain("probe"), "+"),
-            ]
-            for name, own in sorted(found, key=lambda item: shares[item[0]])
-        )
-        return table(["Model", "Right", "`logprob` AUROC", "`probe` AUROC", "Gain"], rows)
-
     def halueval(self) -> str:
-        found = [Answers(self.folder / "halueval" / kind) for kind in KINDS]
+        found = [Answers(self.folder, f"halueval/{kind}") for kind in KINDS]
         rows = (
             [
                 name,

@@ -25,7 +25,7 @@ def cells(bench: Bench) -> Study:
 
     def recalibrated(sources: tuple[str, ...], target: str) -> Cell:
         splits = bench.splits(target)
-        adapted = calibrate(probe(sources)._inspector, splits["train"][:CALIBRATION_ROWS])
+        adapted = calibrate(probe(sources).inspector, splits["train"][:CALIBRATION_ROWS])
         return measured(saved_probe(bench.model, adapted), splits["test"], None)
 
     for group in GROUPS:
