@@ -1,7 +1,6 @@
 """Labels from the model's own samples: a model that knows says the same thing each time."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -44,12 +43,17 @@ class Agreement(Labeler):
         return [by_grader(grader, response) or _label(response) for response in responses]
 
 
-def telling_words(text: str, question: str) -> set[str]:
-    """The words that say something. Wrong answers, too, share their filler words and the question's."""
+def telling_words(text: str) -> set[str]:
+    """The words that say something. Wrong answers, too, share their filler words."""
+    return set(words(text)) - _FILLERS
+
+
+def _asked_words(question: str) -> set[str]:
+    """Any answer may repeat these, so they tell nothing either."""
     if len(question.split()) > _LONGEST_QUESTION:
         sentences = (question[start:end] for start, end in split_sentences(question))
         question = " ".join(sentence for sentence in sentences if sentence.endswith(("?", "？")))
-    return set(words(text)) - _FILLERS - set(words(question))
+    return set(words(question))
 
 
 def _label(response: Response) -> Label | None:
@@ -58,10 +62,10 @@ def _label(response: Response) -> Label | None:
     samples = [final_answer(sample) for sample in response.samples]
     if response.chosen:
         return Label(fmean(sample == response.text for sample in response.samples), "agreement")
-    measure = _sentence_agreement if len(response.parts) > 1 else _answer_agreement
-    return response.labelled(
-        [measure(part, samples, response.example) for part in response.parts], "agreement"
-    )
+    parts, example = response.parts, response.example
+    if len(parts) > 1:
+        return response.labelled(_sentence_agreement(parts, samples, example.question), "agreement")
+    return response.labelled([_answer_agreement(part, samples, example) for part in parts], "agreement")
 
 
 def _answer_agreement(answer: str, samples: list[str], example: Example) -> float:
@@ -71,23 +75,26 @@ def _answer_agreement(answer: str, samples: list[str], example: Example) -> floa
         return fmean(choice(sample, picked, example.choices) for sample in samples)
     if example.task == YES_NO or words(answer)[:1] in (["yes"], ["no"]):
         return fmean(yes_no(sample, [answer]) for sample in samples)
-    telling = telling_words(answer, question)
+    asked = _asked_words(question)
+    telling = telling_words(answer) - asked
     # Of a calculation, only the result counts.
     if len(_numbers(words(question))) > 1 and _numbers(telling or words(answer)):
         return fmean(same_result(sample, answer, question) for sample in samples)
     # A question that offers its answer, as in "A or B?", leaves a right one no word of its own.
-    offered = not telling and "or" in words(question)
-    return _shared(answer, samples, "" if offered else question)
+    if not telling and "or" in words(question):
+        return _shared(telling_words(answer), [telling_words(sample) for sample in samples])
+    return _shared(telling, [telling_words(sample) - asked for sample in samples])
 
 
-def _sentence_agreement(sentence: str, samples: list[str], example: Example) -> float:
+def _sentence_agreement(sentences: list[str], samples: list[str], question: str) -> list[float]:
     """One that says nothing cannot be wrong."""
-    return _shared(sentence, samples, example.question) if telling_words(sentence, example.question) else 1.0
+    asked = _asked_words(question)
+    own, others = ([telling_words(text) - asked for text in texts] for texts in (sentences, samples))
+    return [_shared(telling, others) if telling else 1.0 for telling in own]
 
 
-def _shared(text: str, samples: list[str], question: str) -> float:
+def _shared(own: set[str], others: list[set[str]]) -> float:
     """The share of the shorter text's telling words that the other has too, so that length does not count."""
-    own, others = telling_words(text, question), map(partial(telling_words, question=question), samples)
     return fmean(len(own & other) / max(1, min(len(own), len(other))) for other in others)
 
 

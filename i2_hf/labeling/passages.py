@@ -83,4 +83,4 @@ def _claims(response: Response) -> list[list[str]]:
 
 def _claims_something(sentence: str) -> bool:
     """No passage entails a greeting, a question or the lead-in to a list, and none of them is wrong."""
-    return not sentence.endswith((":", "?", "：", "？")) and bool(telling_words(sentence, ""))
+    return not sentence.endswith((":", "?", "：", "？")) and bool(telling_words(sentence))
