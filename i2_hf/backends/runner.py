@@ -153,8 +153,7 @@ class Runner:
         `ids` is (rows, new tokens) and `mask` is (rows, cached + new tokens).
         """
         recording = Recording(self.taps, self.spec, steps)
-        with self.watch(self._tapped, recording.keep):
-            output = self.forward(ids, mask, **{"logits_to_keep": steps} | kwargs)
+        output = self.forward(ids, mask, on_tap=recording.keep, **{"logits_to_keep": steps} | kwargs)
         return recording.take(len(ids)), output
 
     def run_to_final(
@@ -176,11 +175,13 @@ class Runner:
             if may_end and recording.complete:
                 raise _TapsRead
 
-        with self.watch(self._tapped, keep), suppress(_TapsRead):
-            self.forward(ids, mask, logits_to_keep=1, **kwargs)
+        with suppress(_TapsRead):
+            self.forward(ids, mask, logits_to_keep=1, on_tap=keep, **kwargs)
         return recording.take(len(ids))
 
-    def forward(self, ids: Tensor, mask: Tensor, logits_to_keep: int, **kwargs: Any) -> Any:
+    def forward(
+        self, ids: Tensor, mask: Tensor, logits_to_keep: int, on_tap: hooks.Hook | None = None, **kwargs: Any
+    ) -> Any:
         """The model's output. Compiled code would compile anew for our shapes, so we step around it."""
         ids, mask, compiled = ids.to(self.device), mask.to(self.device), self._compiled_calls()
         if (cache := kwargs.pop("cache", None)) is not None:
@@ -194,6 +195,7 @@ class Runner:
         if "position_ids" in self._arguments and kwargs.get("position_ids") is None:
             kwargs["position_ids"] = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         with (
+            _watch(self._tapped, on_tap, bool(compiled)) if on_tap else nullcontext(),
             hooks.eagerly(compiled),
             hooks.contiguous_input(None if compiled else self.model.get_output_embeddings()),
             self._rope_lock or nullcontext(),
@@ -203,8 +205,7 @@ class Runner:
             return self.language_model(input_ids=ids, attention_mask=None if recurrent else mask, **kwargs)
 
     def watch(self, modules: list[nn.Module], hook: hooks.Hook) -> AbstractContextManager[None]:
-        """On a compiled model, a plain hook could disturb another thread that is compiling it."""
-        return (hooks.watch_compiled if self.compiled else hooks.watch)(modules, hook)
+        return _watch(modules, hook, self.compiled)
 
     def _resets_rope(self, mask: Tensor) -> bool:
         """Dynamic frequencies stay those of the longest row so far, until a short one comes."""
@@ -212,6 +213,11 @@ class Runner:
 
     def _compiled_calls(self) -> list[tuple[nn.Module, str]]:
         return hooks.compiled_calls([self.language_model, *map(self.model.get_submodule, self._paths)])
+
+
+def _watch(modules: list[nn.Module], hook: hooks.Hook, compiled: bool) -> AbstractContextManager[None]:
+    """On a compiled model, a plain hook could disturb another thread that is compiling it."""
+    return (hooks.watch_compiled if compiled else hooks.watch)(modules, hook)
 
 
 def _paths_to(model: Any, modules: set[nn.Module]) -> list[str]:
