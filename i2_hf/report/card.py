@@ -48,8 +48,7 @@ def write_card(
         from i2_hf.report.plots import draw_reliability
 
         data.model_name, data.eval_results = name.rpartition("/")[2], _eval_results(probe, results)
-        sides = wording.sides(results.get("sentences", results))
-        bins = {label: side["reliability"] for label, side in sides.items() if "reliability" in side}
+        bins = wording.reliabilities(results.get("sentences", results))
         diagram = draw_reliability(bins, "sentences" if "sentences" in results else "answers")
         (folder / DIAGRAM).write_bytes(diagram.encode("png"))
     parts = [f"---\n{data.to_yaml()}\n---", above, _START, _body(probe, name), _END, below]

@@ -57,14 +57,11 @@ def write_report(
 
 def _plots(results: Results | SentenceResults, outcomes: Outcomes, unit: str) -> list[str]:
     """The three plots, each as an address that holds its picture."""
-    bins = {
-        name: side["reliability"] for name, side in wording.sides(results).items() if "reliability" in side
-    }
     rivals = {wording.RIVALS[name]: outcomes.rivals[name] for name in wording.best_rivals(results)}
     ranks = {name: rival.rank for name, rival in rivals.items()}
     confidences = {name: rival.confidence for name, rival in rivals.items() if rival.confidence is not None}
     plots = [
-        draw_reliability(bins, unit),
+        draw_reliability(wording.reliabilities(results), unit),
         draw_risk_coverage({wording.PROBE: outcomes.logit} | ranks, outcomes.correct, unit),
         draw_boxes({wording.PROBE: outcomes.confidence} | confidences, outcomes.correct),
     ]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from i2_hf.metrics.records import Counts, Estimates, Figure, Results, SentenceResults
+from i2_hf.metrics.records import Counts, Estimates, Figure, Reliability, Results, SentenceResults
 
 if TYPE_CHECKING:  # `i2_hf.probe` imports transformers.
     from i2_hf.probe.records import Abstention, Training
@@ -86,6 +86,11 @@ def best_rivals(results: Results | SentenceResults) -> dict[str, Estimates]:
 def sides(results: Results | SentenceResults) -> dict[str, Estimates]:
     """The probe's figures and its best rivals', by the names that people see."""
     return {PROBE: results} | {RIVALS[name]: rival for name, rival in best_rivals(results).items()}
+
+
+def reliabilities(results: Results | SentenceResults) -> dict[str, Reliability]:
+    """The bins of each of the `sides` that has a confidence."""
+    return {name: side["reliability"] for name, side in sides(results).items() if "reliability" in side}
 
 
 def sections(results: Results, abstention: Abstention | None = None) -> list[Section]:
