@@ -14,6 +14,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import ascii_uppercase as LETTERS
 from threading import Event
 from typing import NamedTuple
 
@@ -138,7 +139,7 @@ def _case(response: Response) -> _Case:
         "conversation": example.history,
         "passages": example.context,
         "question": example.question,
-        "choices": dict(zip("ABCDEFGHIJKLMNOPQRSTUVWXYZ", example.choices, strict=False)),
+        "choices": dict(zip(LETTERS, example.choices, strict=False)),
         # A question with a rule has many right answers, and its reference is only one of them.
         "references": () if example.rule else example.references,
         "answer": dict(enumerate(parts, 1)) if response.sentences else parts[0],
