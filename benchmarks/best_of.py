@@ -21,11 +21,11 @@ from benchmarks.labels_setup import (
     open_questions,
     print_table,
 )
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.labeling.agreement import Agreement
 from i2_hf.labeling.base import Response
 from i2_hf.metrics.scores import Floats
-from i2_hf.training.dataset import StateDataset
 
 TEST_ROWS, SAMPLES, SURE = 250, 8, (0.3, 0.5, 0.9)
 # With this seed the training samples are those of benchmarks/labels.py, and come from the cache.

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from i2_hf import InternalInspectorForCausalLM, collect_states
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.loading import load_data
 from i2_hf.metrics.bootstrap import Draws, Scores, draw
 from i2_hf.metrics.scores import Floats
-from i2_hf.training.dataset import StateDataset
 from i2_hf.training.fitting import train_quietly
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -23,9 +23,9 @@ import i2_hf
 from benchmarks.timing import in_lockstep, ratio, seconds, spread
 from benchmarks.tiny_models import EOS, word_tokenizer, words
 from i2_hf.cli import main
+from i2_hf.collection.collector import Collector
 from i2_hf.data.loading import load_data
 from i2_hf.errors import InspectorWarning
-from i2_hf.training.collector import Collector
 
 MODEL, SYSTEM, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", "Answer in a few words.", 24
 SHAPES = {  # hidden, feed-forward, layers, heads, key-value heads, vocabulary

@@ -7,8 +7,8 @@ import typer
 
 import i2_hf
 from i2_hf.data.loading import FOR_TESTING, load_data
+from i2_hf.evaluation.evaluate import answer_rows
 from i2_hf.probe.familiarity import looks_unfamiliar
-from i2_hf.training.evaluation import answer_rows
 
 SIZES, DRAWS = (1, 8, 32, 100), 1000
 

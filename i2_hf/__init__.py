@@ -8,7 +8,9 @@ from wrapt import register_post_import_hook
 from i2_hf import errors as errors
 
 if TYPE_CHECKING:
+    from i2_hf.collection.splitting import collect_states as collect_states
     from i2_hf.data.calibrated_math import calibrated_math as calibrated_math
+    from i2_hf.evaluation.evaluate import evaluate_probe as evaluate_probe
     from i2_hf.inference.outputs import Answer as Answer
     from i2_hf.inference.streaming import ConfidenceStreamer as ConfidenceStreamer
     from i2_hf.methods.comparison import compare as compare
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from i2_hf.training.arguments import (
         InternalInspectorTrainingArguments as InternalInspectorTrainingArguments,
     )
-    from i2_hf.training.collection import collect_states as collect_states
-    from i2_hf.training.evaluation import evaluate_probe as evaluate_probe
     from i2_hf.training.recalibration import calibrate as calibrate
     from i2_hf.training.trainer import InternalInspectorTrainer as InternalInspectorTrainer
 
@@ -37,9 +37,9 @@ _MODULES = {
     "InternalInspectorTrainingArguments": "training.arguments",
     "calibrate": "training.recalibration",
     "calibrated_math": "data.calibrated_math",
-    "collect_states": "training.collection",
+    "collect_states": "collection.splitting",
     "compare": "methods.comparison",
-    "evaluate_probe": "training.evaluation",
+    "evaluate_probe": "evaluation.evaluate",
     "metric_path": "metrics",
     "probe_path": "ready_made",
     "register_encoder": "probe.encoders",

@@ -41,9 +41,9 @@ from i2_hf.probe.drift import DriftMonitor
 from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.network import Probe
 from i2_hf.probe.scorer import Scorer
+from i2_hf.sharing.hub import push
+from i2_hf.sharing.saving import BORROWED_FIELDS, save_probe
 from i2_hf.storage.folder import ProbeTokenizer, SavedProbe, SeenRows
-from i2_hf.storage.hub import push
-from i2_hf.storage.saving import BORROWED_FIELDS, save_probe
 
 Question = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 Questions = Question | Iterable[Question]

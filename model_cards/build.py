@@ -17,7 +17,7 @@ from benchmarks.truth.measures import measure
 from benchmarks.truth.probes import PROBES, collected
 from benchmarks.truth.tables import RESULTS, of_probe, results_table
 from i2_hf import InternalInspectorForCausalLM
-from i2_hf.training import recipe
+from i2_hf.collection import recipe
 from i2_hf.training.fitting import train_quietly
 
 HERE = Path(__file__).parent

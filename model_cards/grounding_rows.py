@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from i2_hf.prompting.sentences import Vocabulary, split_sentences
+from i2_hf.claims.sentences import Vocabulary, split_sentences
 
 Row = dict[str, Any]
 

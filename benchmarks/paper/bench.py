@@ -12,14 +12,14 @@ import torch
 
 from benchmarks.paper import cells
 from i2_hf import InternalInspectorForCausalLM
+from i2_hf.claims.transcript import Completion
+from i2_hf.collection.cache import default_folder
+from i2_hf.collection.collector import Collector
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.loading import Data, load_data
 from i2_hf.data.splits import deal
 from i2_hf.methods import Method, create_method, load_method
-from i2_hf.prompting.content import Completion
 from i2_hf.runtime.files import write_text
-from i2_hf.storage.cache import default_folder
-from i2_hf.training.collector import Collector
-from i2_hf.training.dataset import StateDataset
 
 TASKS = {
     "trivia_qa": "TriviaQA",

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods import Method
 from i2_hf.methods.comparison import measure, scores_of
 from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.runtime.files import write_text
-from i2_hf.training.dataset import StateDataset
 
 RESULTS = Path(__file__).parent / "results"
 

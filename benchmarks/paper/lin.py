@@ -5,10 +5,10 @@ from functools import cache, partial
 from benchmarks.paper.bench import SHARES, Bench, Splits, dealt, load
 from benchmarks.paper.cells import Cell, Study, measured
 from i2_hf import InternalInspectorForCausalLM, calibrated_math
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.calibrated_math import PROMPT
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.methods import Method
-from i2_hf.training.dataset import StateDataset
 
 TRAINING = "add-subtract"
 LABELS = {

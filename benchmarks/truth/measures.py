@@ -12,7 +12,7 @@ from benchmarks.paper.cells import Cell
 from benchmarks.truth import test_sets
 from i2_hf import InternalInspectorForCausalLM, evaluate_probe
 from i2_hf.data.loading import load_data
-from i2_hf.training.evaluation import answer_rows
+from i2_hf.evaluation.evaluate import answer_rows
 
 UNSEEN = ("SciQ", "Obscure entities", "OpenBookQA")
 FACTS = "Facts in four wordings"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from benchmarks.paper.cells import Cell, Study
 from benchmarks.truth.measures import FACTS, measure
 from i2_hf import InternalInspectorForCausalLM, probe_path
-from i2_hf.training import recipe
-from i2_hf.training.dataset import Answered, StateDataset
+from i2_hf.collection import recipe
+from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.training.fitting import train_quietly
 
 

@@ -13,8 +13,8 @@ from i2_hf.backends.reader import StateReader, whole
 from i2_hf.backends.requests import Choose, Replay, Reply, Request, Write
 from i2_hf.backends.runner import Caching
 from i2_hf.backends.sampling import pick_tokens
+from i2_hf.claims.transcript import Completion
 from i2_hf.features.trace import Trace
-from i2_hf.prompting.content import Completion
 
 Traced = list[tuple[Completion, Trace]]
 

@@ -14,8 +14,8 @@ from i2_hf.backends.reader import StateReader, whole
 from i2_hf.backends.requests import Write
 from i2_hf.backends.runner import Caching
 from i2_hf.backends.sampling import Picker, pick_tokens
+from i2_hf.claims.transcript import Completion
 from i2_hf.features.trace import Trace, token_statistics
-from i2_hf.prompting.content import Completion
 
 
 class _Row(Draft):

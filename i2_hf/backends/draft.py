@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from i2_hf.backends.requests import Write
+from i2_hf.claims.transcript import Completion, Transcript
 from i2_hf.features.running import RECENT_STEPS, RunningPool
 from i2_hf.features.trace import Trace
-from i2_hf.prompting.content import Completion, Transcript
 
 
 class Draft:

@@ -13,9 +13,9 @@ from i2_hf.backends.live import Follower
 from i2_hf.backends.reader import StateReader, check_replayable
 from i2_hf.backends.requests import Write
 from i2_hf.backends.sampling import Picker, pick_tokens
+from i2_hf.claims.transcript import Completion, Stops, Transcript
 from i2_hf.errors import SettingError
 from i2_hf.features.trace import Step, Trace
-from i2_hf.prompting.content import Completion, Stops, Transcript
 
 # Each of these reorders rows, feeds tokens that are later rejected, or adds forward passes.
 _NOT_STEP_BY_STEP = (

@@ -13,9 +13,9 @@ from i2_hf.backends import kv_cache
 from i2_hf.backends.hooks import watch, watch_compiled
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.runner import Caching, Recording
+from i2_hf.claims.transcript import Completion
 from i2_hf.features.running import RECENT_STEPS, RunningPool
 from i2_hf.features.trace import Step, Trace, token_statistics
-from i2_hf.prompting.content import Completion
 
 
 class Follower(StoppingCriteria):

@@ -19,7 +19,10 @@ from transformers import (
 )
 from transformers.utils import is_peft_available
 
-from i2_hf.backends.checkpoints import (
+from i2_hf.backends.identity import ModelRecord, describe, difference, is_saved_in
+from i2_hf.backends.taps import check_causal, unwrap
+from i2_hf.errors import MissingExtraError, ModelError, NotFoundError, SettingError
+from i2_hf.runtime.checkpoints import (
     ACCESS_OPTIONS,
     LOCATION_OPTIONS,
     Checkpoint,
@@ -27,9 +30,6 @@ from i2_hf.backends.checkpoints import (
     checkpoints_on_disk,
     http_status,
 )
-from i2_hf.backends.identity import ModelRecord, describe, difference, is_saved_in
-from i2_hf.backends.taps import check_causal, unwrap
-from i2_hf.errors import MissingExtraError, ModelError, NotFoundError, SettingError
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 # `transformers` forgets a model's revision, subfolder and adapter. These are of the models loaded here.

@@ -35,7 +35,7 @@ class Prefilled(NamedTuple):
     cache: Any
 
 
-class Feeder:
+class Prefiller:
     """Rows of tokens, and the slots in `pool` of each one's tokens that have been fed."""
 
     def __init__(self, runner: Runner, rows: Sequence[list[int]]) -> None:
@@ -125,12 +125,12 @@ def prefill(runner: Runner, prompts: Sequence[list[int]], room: int) -> Prefille
             cache.reorder_cache(torch.tensor(origins))
         return Prefilled(states[origins, 0], output.logits[origins, -1], mask, cache)
 
-    feeder, last = Feeder(runner, distinct), dict[int, tuple[Tensor, Tensor]]()
-    feeder.feed_prefixes([len(prompt) - 1 for prompt in distinct], SHORTEST_PREFIX)
-    for rows, ids, own_mask, cache in feeder.passes(keep=True):
+    prefiller, last = Prefiller(runner, distinct), dict[int, tuple[Tensor, Tensor]]()
+    prefiller.feed_prefixes([len(prompt) - 1 for prompt in distinct], SHORTEST_PREFIX)
+    for rows, ids, own_mask, cache in prefiller.passes(keep=True):
         states, output = runner.run(ids, own_mask, 1, cache=cache, use_cache=True)
         # A copy, since some models give the logits of every position.
         last |= zip(rows, zip(states[:, 0], output.logits[:, -1].clone(), strict=True), strict=True)
     states, logits = map(torch.stack, zip(*(last[row] for row in origins), strict=True))
-    slots, _ = pad_left([feeder.slots[row] for row in origins])
-    return Prefilled(states, logits, mask, feeder.pool.unpack(slots.to(runner.device), room))
+    slots, _ = pad_left([prefiller.slots[row] for row in origins])
+    return Prefilled(states, logits, mask, prefiller.pool.unpack(slots.to(runner.device), room))

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from i2_hf.backends.batching import Limits
-from i2_hf.backends.prefill import SHORTEST_PREFIX, Feeder, Pass
+from i2_hf.backends.prefill import SHORTEST_PREFIX, Pass, Prefiller
 from i2_hf.backends.runner import Runner
-from i2_hf.backends.shortcuts import Trial
+from i2_hf.backends.shortcuts import ReferencePass
+from i2_hf.claims.transcript import Completion
 from i2_hf.errors import SettingError
 from i2_hf.features.running import RECENT_STEPS, RunningPool
 from i2_hf.features.trace import FeatureSpec, Trace, token_statistics
-from i2_hf.prompting.content import Completion
 
 # A few different prompts are read in one pass, unless they share as much as a passage.
 _FEW_ROWS, _PASSAGE_TOKENS = 8, 96
@@ -40,8 +40,8 @@ class StateReader(Runner):
     def __init__(self, language_model: Any, spec: FeatureSpec) -> None:
         super().__init__(language_model, spec)
         with torch.no_grad():
-            trial = Trial(self)
-            self.caching, self._head = trial.caching(), trial.head()
+            reference = ReferencePass(self)
+            self.caching, self._head = reference.caching(), reference.head()
 
     @torch.no_grad()
     def replay(
@@ -56,14 +56,18 @@ class StateReader(Runner):
         Without `statistics`, each pass ends at the last tap, and entropies and log-probabilities are 0.
         """
         contexts = [c.context(prompt) for prompt, c in zip(prompts, completions, strict=True)]
-        feeder = Feeder(self, [context + c.content for context, c in zip(contexts, completions, strict=True)])
+        prefiller = Prefiller(
+            self, [context + c.content for context, c in zip(contexts, completions, strict=True)]
+        )
         few = len(prompts) <= _FEW_ROWS and len(set(map(tuple, prompts))) == len(prompts)
         shortest = _PASSAGE_TOKENS if few else SHORTEST_PREFIX
-        feeder.feed_prefixes([len(context) - 1 for context in contexts], shortest, all_layers=statistics)
+        prefiller.feed_prefixes([len(context) - 1 for context in contexts], shortest, all_layers=statistics)
         traces = {}
-        for fed in feeder.passes():
+        for fed in prefiller.passes():
             steps = [len(completions[row].content) + 1 for row in fed.rows]
-            for row, trace in zip(fed.rows, self._traces(fed, steps, statistics, feeder.limits), strict=True):
+            for row, trace in zip(
+                fed.rows, self._traces(fed, steps, statistics, prefiller.limits), strict=True
+            ):
                 traces[row] = trace if every_step else _summed(trace, completions[row])
         return [traces[row] for row in range(len(prompts))]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.transcript import Completion, Stops
 from i2_hf.features.trace import Features, FeatureSpec, Trace
-from i2_hf.prompting.content import Completion, Stops
 
 
 @dataclass(frozen=True)

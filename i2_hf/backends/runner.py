@@ -72,9 +72,9 @@ class Runner:
         self._arguments = set(inspect.signature(self.model.forward).parameters)
         self.cache_name = next((name for name in _CACHE_NAMES if name in self._arguments), "past_key_values")
         with hooks.eagerly(hooks.compiled_calls(list(language_model.modules()))):
-            anatomy = find_taps(language_model)
+            available = find_taps(language_model)
 
-        layers = {number: anatomy.layers[number] for number in spec.layers}
+        layers = {number: available.layers[number] for number in spec.layers}
         self.missing_states = {
             kind: lacking
             for kind in spec.state_types
@@ -91,10 +91,10 @@ class Runner:
                 f"layers {list(spec.layers)} have no {' or '.join(spec.state_types)} output; "
                 'add "residual" to state_types, or choose other layers',
             )
-        self.final = anatomy.final
+        self.final = available.final
         self._tapped = [tap.module for tap in self.taps]
-        self._tapped_run_once = anatomy.repeated.isdisjoint(self._tapped)
-        self._paths = _paths_to(self.model, {tap.module for own in anatomy.layers for tap in own.values()})
+        self._tapped_run_once = available.repeated.isdisjoint(self._tapped)
+        self._paths = _paths_to(self.model, {tap.module for own in available.layers for tap in own.values()})
         self.rope = RopeScaling.of(self.model.config.get_text_config())
         # Such a model keeps its frequencies in its rotary module, where all threads write them.
         self._rope_lock = threading.RLock() if self.rope.limit < math.inf else None

@@ -24,7 +24,7 @@ _SAMPLE_TOKENS = 18
 _EXACT, _ROUGH = 5e-4, 0.15
 
 
-class Trial:
+class ReferencePass:
     """One plain pass over a few tokens, as the reference. Use it under `torch.no_grad()`."""
 
     def __init__(self, runner: Runner) -> None:

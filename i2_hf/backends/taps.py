@@ -46,7 +46,7 @@ class Tap:
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class ModelTaps:
     """What can be read of a model."""
 
     layers: list[dict[str, Tap]]  # for each layer, by state type
@@ -83,7 +83,7 @@ def sample_ids(model: Any, count: int) -> list[int]:
     return torch.linspace(0.1 * vocabulary, 0.7 * vocabulary, count).long().tolist()
 
 
-def find_taps(language_model: Any) -> Anatomy:
+def find_taps(language_model: Any) -> ModelTaps:
     """Raises ModelError for a model that we cannot read."""
     check_causal(language_model)
     model = unwrap(language_model)
@@ -95,7 +95,7 @@ def find_taps(language_model: Any) -> Anatomy:
     if not stack:
         raise refusal(model, f"it has no list of blocks whose outputs are {sample.hidden_size} wide")
     taps = [_block_taps(block, sample) for block in stack]
-    return Anatomy(
+    return ModelTaps(
         # A config may count the layers otherwise: a block as two, or each turn of a loop.
         layers=[taps[layer * len(stack) // depth] for layer in range(depth)],
         final=next((tap for tap in reversed(sample.taps.values()) if tap.streams == 1), taps[-1]["residual"]),

@@ -45,8 +45,8 @@ def calibrate(
 ) -> None:
     """Refit a probe's calibration, and its threshold, on new data."""
     from i2_hf.probe.abstention import check_guarantee
+    from i2_hf.sharing.saving import save_probe
     from i2_hf.storage.folder import SavedProbe
-    from i2_hf.storage.saving import save_probe
     from i2_hf.training.recalibration import unseen_rows
 
     check_guarantee(max_risk, risk_probability)

@@ -61,10 +61,10 @@ def compare(
     loading: ModelOptions,
 ) -> None:
     """Compare confidence methods, and saved probes, on the same answers."""
+    from i2_hf.collection.splitting import plan_splits
     from i2_hf.methods import comparison
     from i2_hf.modeling import InternalInspectorForCausalLM
     from i2_hf.storage.folder import SavedProbe
-    from i2_hf.training.collection import plan_splits
 
     asked = [*(methods or ()), *(more_methods or ())] or None
     options = _method_options(comparison.method_names(asked), corpus, translator)

@@ -37,8 +37,8 @@ def demo(
     """Do the whole job on generated arithmetic questions."""
     from transformers import pipeline
 
+    from i2_hf.collection.splitting import collect_states
     from i2_hf.modeling import InternalInspectorForCausalLM
-    from i2_hf.training.collection import collect_states
     from i2_hf.training.fitting import train_quietly
 
     if out:

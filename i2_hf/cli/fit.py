@@ -32,8 +32,8 @@ from i2_hf.errors import SettingError
 from i2_hf.runtime import processes
 
 if TYPE_CHECKING:
+    from i2_hf.collection.dataset import StateDataset
     from i2_hf.modeling import InternalInspectorForCausalLM
-    from i2_hf.training.dataset import StateDataset
 
 
 @dataclass
@@ -74,13 +74,13 @@ def fit(
     ] = True,
 ) -> None:
     """Answer, label, train, calibrate and save a probe. Run it again to resume."""
+    from i2_hf.collection import recipe
+    from i2_hf.collection.collector import Decoding
+    from i2_hf.collection.splitting import SHARES, SHARES_TO_CERTIFY, collect_states, plan_splits
+    from i2_hf.evaluation.scoring import graded_rows
     from i2_hf.probe.abstention import check_guarantee
+    from i2_hf.sharing.saving import save_probe
     from i2_hf.storage.layout import GRADED_ANSWERS
-    from i2_hf.storage.saving import save_probe
-    from i2_hf.training import recipe
-    from i2_hf.training.collection import SHARES, SHARES_TO_CERTIFY, collect_states, plan_splits
-    from i2_hf.training.collector import Decoding
-    from i2_hf.training.export import graded_rows
     from i2_hf.training.fitting import train_quietly
 
     check_guarantee(max_risk, risk_probability)
@@ -127,7 +127,7 @@ def _check_unset(options: Kwargs) -> None:
 
 
 def _state_disk(inspector: "InternalInspectorForCausalLM", rows: int, answering: AnsweringOptions) -> None:
-    from i2_hf.storage.cache import default_folder, row_bytes
+    from i2_hf.collection.cache import default_folder, row_bytes
 
     if processes.is_main():
         size, cache = decimal(rows * row_bytes(inspector.reader)), answering.cache_dir or default_folder()
@@ -141,7 +141,7 @@ def _collect_public(
     seed: int,
     answering: AnsweringOptions,
 ) -> "dict[str, StateDataset]":
-    from i2_hf.training import recipe
+    from i2_hf.collection import recipe
 
     rows, seconds = recipe.estimate(inspector, limit)
     if processes.is_main():

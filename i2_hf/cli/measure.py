@@ -40,9 +40,9 @@ def score(
     samples: BestOf = 0,
 ) -> None:
     """Write each input row with its answer and confidence. Logged answers are scored as they are."""
-    from i2_hf.training.collector import Collector
-    from i2_hf.training.evaluation import labeler_for
-    from i2_hf.training.export import scored_rows
+    from i2_hf.collection.collector import Collector
+    from i2_hf.evaluation.evaluate import labeler_for
+    from i2_hf.evaluation.scoring import scored_rows
 
     check_format(out)
     chunks = iter_data(data.data, FOR_TESTING, **data.reading())
@@ -82,7 +82,7 @@ def evaluate(
     samples: Samples = None,
 ) -> None:
     """Measure a probe on labelled data, beside the scores that need no states."""
-    from i2_hf.training.evaluation import evaluate_probe, group_values
+    from i2_hf.evaluation.evaluate import evaluate_probe, group_values
 
     rows = answering.usable(data.load(FOR_TESTING))
     group_values([example.row for example in rows.examples], by)

@@ -14,7 +14,7 @@ from i2_hf.report import wording
 
 if TYPE_CHECKING:
     from i2_hf.inference.outputs import Answer, Sentence
-    from i2_hf.probe.records import Abstention
+    from i2_hf.probe.record import Abstention
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BAR_CELLS, _SURE = 10, 0.7

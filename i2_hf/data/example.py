@@ -35,6 +35,10 @@ class Example:
     row: Row = field(default_factory=dict, repr=False, compare=False)
     bad_spans: tuple[Span, ...] | None = None  # of `response`; None is unlabelled, () is all good
     writer: str | None = None  # the model that wrote `response`
+    temperature: float = 0.0  # at which it did, where a log says so
+    truncated: bool = False  # whether a length limit cut `response` off
+    calls_tool: bool = False  # whether the reply holds a tool call beside `response`
+    evidence: tuple[str, ...] = ()  # the roles whose messages hold the passages, if the user named any
 
     def __post_init__(self) -> None:
         if self.bad_spans is not None:

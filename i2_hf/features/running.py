@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from i2_hf.claims.transcript import Completion
 from i2_hf.features.trace import Trace
-from i2_hf.prompting.content import Completion
 
 # Later tokens can show that a stop string or a sentence began a few tokens back, so this many
 # steps wait. Older ones are summed once there are as many of them again.

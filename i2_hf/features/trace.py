@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from i2_hf.prompting.content import TokenSpan
-from i2_hf.prompting.sentences import Overlap
+from i2_hf.claims.sentences import Overlap
+from i2_hf.claims.transcript import TokenSpan
 
 STATE_TYPES = ("residual", "attention", "feed_forward")
 POSITIONS = ("prompt", "answer_last", "answer_mean")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from i2_hf.backends.requests import Backend, Replay, Reply, Request
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.transcript import Completion
 from i2_hf.data.example import Example
 from i2_hf.errors import SettingError
 from i2_hf.inference.outputs import Answer, answer_at
@@ -13,7 +14,6 @@ from i2_hf.probe.calibration import apply_scaling
 from i2_hf.probe.drift import SELECTED, UNFAMILIAR, DriftMonitor
 from i2_hf.probe.familiarity import looks_unfamiliar
 from i2_hf.probe.scorer import Scorer
-from i2_hf.prompting.content import Completion
 
 # An answer this sure has too little to gain from samples. Asking it first costs the others a second
 # prefill, which pays where this share of the probe's held-out answers was so sure.

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from i2_hf.claims.sentences import locate
+from i2_hf.claims.transcript import Completion, Stops, Transcript
 from i2_hf.features.running import RECENT_STEPS, RunningPool
 from i2_hf.features.trace import Step, Trace
 from i2_hf.inference.outputs import Sentence, sentences_of
 from i2_hf.probe.configuration import feature_spec
 from i2_hf.probe.scorer import Scorer
-from i2_hf.prompting.content import Completion, Stops, Transcript
-from i2_hf.prompting.sentences import locate
 
 
 class Piece(tuple[str, float]):

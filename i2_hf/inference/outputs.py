@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 from transformers.utils import ModelOutput
 
+from i2_hf.claims.transcript import Completion
 from i2_hf.data.example import Span
 from i2_hf.probe.scorer import Confidences, SentenceConfidences
-from i2_hf.prompting.content import Completion
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import transformers
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from i2_hf.claims.sentences import locate
 from i2_hf.inference.outputs import Sentence
-from i2_hf.prompting.sentences import locate
 
 _FIELDS = ("confidence", "abstained", "token_confidence", "sentence_table")
 

@@ -12,10 +12,10 @@ from i2_hf.backends.generation import PLAIN_SETTINGS, explicit_settings, stops_f
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.transcript import Completion
 from i2_hf.data.example import LONG_ANSWER, SHORT_ANSWER, Example
 from i2_hf.errors import ContextError, SettingError
 from i2_hf.probe.configuration import InternalInspectorConfig
-from i2_hf.prompting.content import Completion
 from i2_hf.prompting.prompts import Prompt, Prompter, PromptSettings, base_template, default_prompt
 
 # Smaller models are near chance when asked for a letter, so they choose by likelihood.

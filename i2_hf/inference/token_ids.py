@@ -9,6 +9,7 @@ from torch import Tensor
 
 from i2_hf.backends.generation import explicit_settings, generate_and_trace, stops_for
 from i2_hf.backends.reader import StateReader, whole
+from i2_hf.claims.transcript import Completion, Stops
 from i2_hf.errors import SettingError
 from i2_hf.features.trace import Step, Trace
 from i2_hf.inference.live import LiveAnswer, running_confidence
@@ -17,7 +18,6 @@ from i2_hf.inference.pipeline import sentence_table
 from i2_hf.inference.streaming import ConfidenceStreamer
 from i2_hf.probe.drift import DriftMonitor
 from i2_hf.probe.scorer import Scorer
-from i2_hf.prompting.content import Completion, Stops
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+from i2_hf.claims.sentences import split_sentences
+from i2_hf.claims.thinking import final_answer
 from i2_hf.data.example import YES_NO, Example
 from i2_hf.errors import SettingError
 from i2_hf.labeling.base import Label, Labeler, Response, by_grader
@@ -11,8 +13,6 @@ from i2_hf.labeling.graders import Grader
 from i2_hf.labeling.graders.numbers import same_result
 from i2_hf.labeling.graders.options import choice, yes_no
 from i2_hf.labeling.graders.text import words
-from i2_hf.prompting.sentences import split_sentences
-from i2_hf.prompting.thinking import final_answer
 
 _DEFAULT_SAMPLES = 4
 # A question of more words holds passages or instructions, and an answer may well come from those.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from i2_hf.claims.thinking import final_answer
 from i2_hf.data.example import Example, Span
 from i2_hf.labeling.graders import Grader
-from i2_hf.prompting.thinking import final_answer
 
 # The first two are real: people stand behind the marks and the references. The rest are a model's.
 Source = Literal["marks", "references", "agreement", "judge", "passages"]

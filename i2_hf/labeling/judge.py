@@ -18,11 +18,11 @@ from string import ascii_uppercase as LETTERS
 from threading import Event
 from typing import NamedTuple
 
+from i2_hf.claims.thinking import final_answer
 from i2_hf.errors import DataWarning, InspectorError, ModelError, SettingError
 from i2_hf.labeling.base import Label, Labeler, Response
 from i2_hf.labeling.judge_client import JudgeClient, Refusal
 from i2_hf.labeling.verdicts import Verdict, cached_verdicts
-from i2_hf.prompting.thinking import final_answer
 from i2_hf.runtime import processes
 
 _DEFAULT_PARALLEL = 8

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+from i2_hf.claims.sentences import split_sentences
 from i2_hf.data.example import Example
 from i2_hf.errors import DataWarning
 from i2_hf.labeling.agreement import telling_words
@@ -11,7 +12,6 @@ from i2_hf.labeling.base import Label, Labeler, Response, by_grader
 from i2_hf.labeling.graders import Grader
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.labeling.verdicts import Verdict, cached_verdicts
-from i2_hf.prompting.sentences import split_sentences
 
 # In words. A shorter answer is no statement without its question, and a shorter chat holds no passage.
 _SHORTEST_STATEMENT, _SHORTEST_PASSAGE = 6, 20

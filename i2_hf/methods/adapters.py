@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from i2_hf.backends.reader import StateReader
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.errors import ModelError, NotFoundError
 from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
@@ -19,7 +20,6 @@ from i2_hf.methods.continuations import PrefilledPrompts
 from i2_hf.methods.extras import require
 from i2_hf.methods.losses import LOSSES
 from i2_hf.methods.ranker import Unscaled
-from i2_hf.training.dataset import StateDataset
 from i2_hf.training.fitting import run_quietly
 
 _FOLDER = "adapter"

@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.errors import SettingError
 from i2_hf.labeling.graders.text import overlap
 from i2_hf.methods.passes import Sample, builder_of, sample_answers
@@ -11,7 +12,6 @@ from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.runtime.progress import progress_bar
-from i2_hf.training.dataset import Answered, StateDataset
 
 
 class SamplingMethod(Ranker):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.features.trace import FeatureSpec, Trace
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
@@ -16,7 +17,6 @@ from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.calibration import fit_scaling
-from i2_hf.training.dataset import StateDataset
 
 _RESTARTS, _STEPS = 10, 1000
 

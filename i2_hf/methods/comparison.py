@@ -11,9 +11,13 @@ from typing import Any, cast
 import numpy as np
 
 from i2_hf.backends.hooks import watch
+from i2_hf.collection.collector import Collector
+from i2_hf.collection.dataset import StateDataset, identities
+from i2_hf.collection.splitting import plan_splits
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.errors import CalibrationWarning, DataError, DataWarning, DriftWarning, SettingError
+from i2_hf.evaluation.evaluate import labeler_for
 from i2_hf.labeling.graders import GraderFunction
 from i2_hf.methods import Method, Prediction, check_name, create_method, known_names
 from i2_hf.methods.probes import saved_probe
@@ -22,10 +26,6 @@ from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.scores import ece
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.collection import plan_splits
-from i2_hf.training.collector import Collector
-from i2_hf.training.dataset import StateDataset, identities
-from i2_hf.training.evaluation import labeler_for
 
 LOGPROBS, NO_STATES = ("logprob", "mean-logprob"), "no-states"
 SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}

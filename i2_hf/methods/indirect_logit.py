@@ -4,11 +4,11 @@ from typing import Any
 
 from scipy.special import log_expit
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods.adapters import FineTunedRanker, Tuner, TuningExample
 from i2_hf.methods.verdicts import verdict_log_odds, verdict_requests
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.dataset import StateDataset
 
 
 class IndirectLogit(FineTunedRanker):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods.base import Splits
 from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.no_states import NoStates
-from i2_hf.training.dataset import StateDataset
 
 _WEIGHTS = "no_states.safetensors"
 

@@ -12,14 +12,14 @@ from i2_hf.backends.batching import gather
 from i2_hf.backends.decoding import decode, trace_options
 from i2_hf.backends.reader import StateReader, whole
 from i2_hf.backends.requests import Choose, Replay, replay_of
+from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
 from i2_hf.features.trace import Trace, distribution
 from i2_hf.inference.request_builder import RequestBuilder
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.runtime.progress import progress_bar
-from i2_hf.training.cached_backend import CachedBackend
-from i2_hf.training.dataset import StateDataset
 
 Result = TypeVar("Result")
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from i2_hf.backends.identity import check_match
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.errors import DataError, SettingError
+from i2_hf.evaluation.evaluate import answer_rows
 from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import with_states
@@ -15,8 +17,6 @@ from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
 from i2_hf.probe.configuration import InternalInspectorConfig, with_preset
-from i2_hf.training.dataset import StateDataset
-from i2_hf.training.evaluation import answer_rows
 from i2_hf.training.fitting import train_quietly
 
 _FOLDER = "probe"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.loading import Data
 from i2_hf.errors import DataError
 from i2_hf.methods.base import Method, Prediction, Splits, held_out
 from i2_hf.metrics.scores import Floats
 from i2_hf.probe.calibration import apply_scaling, fit_scaling
-from i2_hf.probe.records import Scaling
+from i2_hf.probe.record import Scaling
 from i2_hf.probe.scorer import EMPTY_SCORE
-from i2_hf.training.dataset import StateDataset
 
 
 class Ranker(Method, ABC):

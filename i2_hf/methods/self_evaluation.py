@@ -1,10 +1,10 @@
 """Self-evaluation, or P(True) (Kadavath et al. 2022): the model grades its own answer."""
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods.base import Splits
 from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.verdicts import VERDICTS, claim, verdict_log_odds, verdict_requests
 from i2_hf.metrics.scores import Floats
-from i2_hf.training.dataset import StateDataset
 
 
 class SelfEvaluation(Ranker):

@@ -6,12 +6,12 @@ from itertools import compress
 
 from scipy.stats import entropy
 
+from i2_hf.collection.dataset import Answered
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.labeling.graders.text import exact
 from i2_hf.methods.agreement import SamplingMethod
 from i2_hf.methods.passes import Sample
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.dataset import Answered
 
 
 class SemanticEntropy(SamplingMethod):

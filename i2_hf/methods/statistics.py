@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods.base import Splits
 from i2_hf.methods.ranker import Ranker, Unscaled
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.dataset import StateDataset
 
 
 class Statistic(Ranker):

@@ -6,12 +6,12 @@ from torch import Tensor
 
 from i2_hf.backends.batching import pad_left
 from i2_hf.backends.requests import Choose
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.features.trace import Trace
 from i2_hf.methods.base import Splits, held_out
 from i2_hf.methods.passes import builder_of, in_batches, read_options
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.metrics.scores import Floats
-from i2_hf.training.dataset import StateDataset
 
 _TEMPERATURES = torch.logspace(-1.5, 1, 41)
 

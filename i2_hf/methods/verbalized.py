@@ -11,8 +11,10 @@ from scipy.stats import rankdata
 
 from i2_hf.backends.decoding import decode
 from i2_hf.backends.requests import Write
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import SettingError
+from i2_hf.evaluation.evaluate import group_values
 from i2_hf.methods.adapters import FineTunedRanker, Tuner, TuningExample
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import in_batches
@@ -20,8 +22,6 @@ from i2_hf.methods.ranker import Unscaled
 from i2_hf.methods.verdicts import check_fits, claim, judge_prompter
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
-from i2_hf.training.dataset import StateDataset
-from i2_hf.training.evaluation import group_values
 
 WORDS = ("lowest", "low", "medium", "high", "highest")
 _QUERY, _REPLY_TOKENS = "Confidence?", 10

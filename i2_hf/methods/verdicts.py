@@ -7,6 +7,7 @@ from torch import Tensor
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose
+from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
 from i2_hf.features.trace import Trace
@@ -14,7 +15,6 @@ from i2_hf.methods.passes import read_options
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.prompting.prompts import Prompt, Prompter
-from i2_hf.training.dataset import Answered, StateDataset
 
 INSTRUCTION, VERDICTS = "Answer with True or False.", ("True", "False")
 

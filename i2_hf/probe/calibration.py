@@ -6,7 +6,7 @@ from scipy.special import expit, log_expit
 
 from i2_hf.errors import SettingError
 from i2_hf.metrics.scores import Bools, Floats
-from i2_hf.probe.records import Scaling
+from i2_hf.probe.record import Scaling
 
 METHODS = ("platt", "isotonic")
 _MIN_SLOPE, _FOLDS = 1e-3, 5

@@ -9,7 +9,7 @@ from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
 from i2_hf.probe.calibration import check_method
-from i2_hf.probe.records import Abstention, Calibration, Training
+from i2_hf.probe.record import Abstention, Calibration, Training
 from i2_hf.prompting.prompts import PromptSettings, default_prompt
 
 FORMAT_VERSION = 2

@@ -17,7 +17,7 @@ from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.probe.calibration import apply_scaling
 from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.network import Probe, all_right
-from i2_hf.probe.records import Calibrated, Scaling
+from i2_hf.probe.record import Calibrated, Scaling
 
 # An empty answer is wrong, whatever the states say: its confidence is 0, and it ranks last.
 EMPTY_SCORE = -1e9

@@ -1,1 +1,1 @@
-"""A question -> token ids; an answer -> its content tokens and sentences."""
+"""A question -> token ids."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from i2_hf.prompting.thinking import MARKERS
+from i2_hf.claims.thinking import MARKERS
 
 # A noncharacter, which no text holds. Tokenizing stops at it and starts again, and it is never fed.
 _BREAK = "\ufdd0"

@@ -13,6 +13,7 @@ from typing import Any, cast
 from jinja2 import TemplateError
 from typing_extensions import TypedDict
 
+from i2_hf.claims.thinking import answer_start, can_think, closing_marker
 from i2_hf.data.example import (
     EXTRACTIVE,
     LONG_ANSWER,
@@ -24,7 +25,6 @@ from i2_hf.data.example import (
 )
 from i2_hf.errors import DataError, SettingError
 from i2_hf.prompting.escaping import Escaper
-from i2_hf.prompting.thinking import answer_start, can_think, closing_marker
 
 INSTRUCTIONS = {
     SHORT_ANSWER: "Answer in a few words.",

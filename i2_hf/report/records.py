@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from i2_hf.metrics.records import Results
 
 if TYPE_CHECKING:
-    from i2_hf.probe.records import Abstention, Calibration, Training
+    from i2_hf.probe.record import Abstention, Calibration, Training
     from i2_hf.prompting.prompts import PromptSettings
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from i2_hf.metrics.records import Counts, Estimates, Figure, Reliability, Results, SentenceResults
 
 if TYPE_CHECKING:  # `i2_hf.probe` imports transformers.
-    from i2_hf.probe.records import Abstention, Training
+    from i2_hf.probe.record import Abstention, Training
 
 PROBE, BASELINE = "Probe", "LM's own probability"
 RIVALS = {

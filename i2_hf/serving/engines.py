@@ -13,9 +13,9 @@ from i2_hf.backends.continuous import ContinuousEngine, Predictions
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Write
 from i2_hf.backends.sampling import pick_tokens
+from i2_hf.claims.transcript import Stops
 from i2_hf.errors import InspectorWarning, ModelError
 from i2_hf.features.trace import Step, distribution
-from i2_hf.prompting.content import Stops
 from i2_hf.serving.generation import Generation
 
 _SERIAL_ROWS = 8

@@ -6,8 +6,8 @@ import torch
 
 from i2_hf.backends.draft import Draft
 from i2_hf.backends.requests import Write
+from i2_hf.claims.transcript import Completion
 from i2_hf.features.trace import Step, Trace
-from i2_hf.prompting.content import Completion
 
 
 class Generation(Draft):

@@ -13,12 +13,12 @@ from safetensors.torch import load
 from torch import Tensor
 from transformers import GenerationConfig
 
-from i2_hf.backends.checkpoints import Checkpoint, access_options
 from i2_hf.backends.loading import find_tokenizer, has_tokenizer, load_language_model, load_tokenizer
 from i2_hf.errors import DriftWarning, FormatError, ModelError, NotFoundError
 from i2_hf.inference.request_builder import prompted_tokenizer
 from i2_hf.probe.configuration import FORMAT_VERSION, InternalInspectorConfig
 from i2_hf.probe.network import Probe
+from i2_hf.runtime.checkpoints import Checkpoint, access_options
 from i2_hf.storage.layout import CONFIG, GENERATION, SEEN_ROWS, WEIGHTS
 from i2_hf.storage.validation import check_records, check_tokenizer, tokenizer_checksum
 

@@ -13,7 +13,7 @@ from i2_hf.errors import FormatError
 from i2_hf.inference.request_builder import main_prompt
 from i2_hf.probe.calibration import check_method
 from i2_hf.probe.configuration import InternalInspectorConfig
-from i2_hf.probe.records import Abstention, Calibration, Scaling, Training
+from i2_hf.probe.record import Abstention, Calibration, Scaling, Training
 from i2_hf.prompting.prompts import Prompt, Prompter, PromptSettings, base_template
 
 # Only these parts count. The rest, such as padding, changes as a tokenizer is used and saved again.

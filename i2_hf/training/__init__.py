@@ -1,1 +1,1 @@
-"""Collecting states, their cache, and the Trainer."""
+"""The Trainer, and what is fitted after it: the calibration and the threshold."""

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from i2_hf.backends.batching import concatenate
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.errors import CalibrationWarning, DataError
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.abstention import certify, certify_sentences
 from i2_hf.probe.calibration import apply_scaling, fit_scaling
-from i2_hf.probe.records import Abstention, Calibration
+from i2_hf.probe.record import Abstention, Calibration
 from i2_hf.probe.scorer import EMPTY_SCORE, Confidences
-from i2_hf.training.dataset import StateDataset
-from i2_hf.training.record import record_calibration
+from i2_hf.training.recording import record_calibration
 from i2_hf.training.results import rival_scores
 
 # These fits hold their rows in memory, and gain little from more.

@@ -6,11 +6,11 @@ from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.runtime import processes
 from i2_hf.runtime.progress import progress_bar
 from i2_hf.training.arguments import InternalInspectorTrainingArguments as Arguments
-from i2_hf.training.dataset import StateDataset
 
 
 def train_quietly(

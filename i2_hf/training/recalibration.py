@@ -6,18 +6,18 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from i2_hf.collection.collector import Decoding, labelled
+from i2_hf.collection.dataset import StateDataset, identities
+from i2_hf.collection.splitting import MIN_QUESTIONS
 from i2_hf.data.loading import FOR_CALIBRATION, Data, load_data
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
+from i2_hf.evaluation.evaluate import answer_rows, labeler_for
 from i2_hf.labeling.sources import GraderChoice, usable_rows
 from i2_hf.modeling import InternalInspectorForCausalLM, attach
 from i2_hf.probe.abstention import check_guarantee
 from i2_hf.probe.calibration import check_method
 from i2_hf.training import calibration as fitting
-from i2_hf.training.collection import MIN_QUESTIONS
-from i2_hf.training.collector import Decoding, labelled
-from i2_hf.training.dataset import StateDataset, identities
-from i2_hf.training.evaluation import answer_rows, labeler_for
-from i2_hf.training.record import record_use
+from i2_hf.training.recording import record_use
 from i2_hf.training.results import cross_fitted_results
 from i2_hf.training.targets import Targets
 

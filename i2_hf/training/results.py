@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.features.trace import SENTENCE_STATISTICS
 from i2_hf.metrics.records import Results
 from i2_hf.metrics.scores import Floats, numbered
 from i2_hf.metrics.summary import Outcomes, Rival, summarize, summarize_sentences
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.calibration import apply_scaling, cross_fit
-from i2_hf.probe.records import Calibrated
+from i2_hf.probe.record import Calibrated
 from i2_hf.probe.scorer import EMPTY_SCORE, Confidences
-from i2_hf.training.dataset import StateDataset
 
 # Each rival at the level of sentences: its statistic, and the sign that makes higher better.
 _SENTENCE_RIVALS = {

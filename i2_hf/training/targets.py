@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.features.trace import Features
-from i2_hf.training.dataset import Answered, StateDataset
 
 
 class Target(NamedTuple):

@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 from transformers import EvalPrediction, Trainer, TrainerCallback
 
 from i2_hf.backends.identity import check_match
+from i2_hf.collection.dataset import StateDataset, identities
 from i2_hf.data.splits import deal
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
 from i2_hf.features.trace import Features
@@ -32,8 +33,7 @@ from i2_hf.storage.layout import WEIGHTS
 from i2_hf.storage.protection import check_folder
 from i2_hf.training import calibration as fitting
 from i2_hf.training.arguments import InternalInspectorTrainingArguments
-from i2_hf.training.dataset import StateDataset, identities
-from i2_hf.training.record import record_training
+from i2_hf.training.recording import record_training
 from i2_hf.training.results import cross_fitted_results, held_out_results
 from i2_hf.training.targets import Targets, collate
 

@@ -13,9 +13,9 @@ from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.reader import StateReader, whole
 from i2_hf.backends.requests import Choose, Replay, Write
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.transcript import Stops
+from i2_hf.collection import cache
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
-from i2_hf.prompting.content import Stops
-from i2_hf.storage import cache
 from tests import tiny
 
 NEVER = Stops(frozenset())

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from i2_hf.backends.decoding import decode
 from i2_hf.backends.requests import Write
-from i2_hf.prompting.content import Stops
+from i2_hf.claims.transcript import Stops
 from tests import tiny
 
 PIECES = ["c" * 7, "de" * 9, " " * 20, "<think>", "</think>", "END", "E", "</s>"]

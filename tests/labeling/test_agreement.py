@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from i2_hf.claims.sentences import split_sentences
 from i2_hf.data.example import MULTIPLE_CHOICE, YES_NO, Example
 from i2_hf.errors import SettingError
 from i2_hf.labeling.base import Label, Response
 from i2_hf.labeling.sources import find_labeler, label_responses
-from i2_hf.prompting.sentences import split_sentences
 
 PASSAGE = "The bridge opened in 1932, and the tunnel in 1961. " * 8
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from i2_hf.claims.sentences import split_sentences
 from i2_hf.data.example import Example
 from i2_hf.errors import DataWarning
 from i2_hf.labeling.base import Label, Response
 from i2_hf.labeling.graders import Grader
 from i2_hf.labeling.sources import find_labeler, label_responses
-from i2_hf.prompting.sentences import split_sentences
 from tests import tiny
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from i2_hf.prompting.content import Stops, Transcript
-from i2_hf.prompting.sentences import Vocabulary, locate, split_sentences
+from i2_hf.claims.sentences import Vocabulary, locate, split_sentences
+from i2_hf.claims.transcript import Stops, Transcript
 from tests import tiny
 
 PIECES = ["Dr", "U.S", "Go", "on", "3", "12", "你好", "😀", "é", *'.!?。 \n"()*[]-#', ". ", " ", "\r\n"]

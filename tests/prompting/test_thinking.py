@@ -1,6 +1,6 @@
 import pytest
 
-from i2_hf.prompting.thinking import (
+from i2_hf.claims.thinking import (
     MARKERS,
     answer_start,
     can_think,

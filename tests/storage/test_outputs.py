@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.errors import OverwriteError
 from i2_hf.methods import create_method
-from i2_hf.storage.saving import save_probe
+from i2_hf.sharing.saving import save_probe
 from tests import tiny
 
 load = InternalInspectorForCausalLM.from_pretrained

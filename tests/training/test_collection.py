@@ -145,7 +145,7 @@ def test_a_killed_run_resumes_with_the_same_states(collect, base_folder, jsonl, 
     script = f"""
 import os, signal, i2_hf
 from i2_hf.backends import batched
-from i2_hf.storage.cache import StateCache
+from i2_hf.collection.cache import StateCache
 batched.MAX_ROWS, add_answers, shards = 10, StateCache.add_answers, []
 def die_at_the_fourth(*arguments):
     shards.append(1)

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from i2_hf.backends import batched
 from i2_hf.cli import main
-from i2_hf.storage.cache import StateCache
+from i2_hf.collection.cache import StateCache
 from tests import tiny
 
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
@@ -51,7 +51,7 @@ def work(command, environment, printed, dies):
 def launch(tmp_path):
     """Runs each command as one process of a group, with the environment that a launcher would give it."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["i2_hf.training.fitting", "i2_hf.training.export"])
+    context.set_forkserver_preload(["i2_hf.training.fitting", "i2_hf.evaluation.scoring"])
 
     def run(*commands, separate_nodes=False, dying=None):
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": len(commands)}

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from i2_hf.claims.thinking import final_answer
 from i2_hf.data.example import MULTIPLE_CHOICE, YES_NO, Example, canonical
 from i2_hf.errors import SettingError
 from i2_hf.labeling.graders.entailment import Entailment
@@ -16,7 +17,6 @@ from i2_hf.labeling.graders.expressions import is_expression
 from i2_hf.labeling.graders.numbers import follows_rule, is_number, numeric
 from i2_hf.labeling.graders.options import choice, yes_no
 from i2_hf.labeling.graders.text import contains, exact, f1
-from i2_hf.prompting.thinking import final_answer
 
 GraderFunction = Callable[..., Any]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.corpus import read_corpus
 from i2_hf.data.example import Example
 from i2_hf.data.loading import Data
@@ -25,7 +26,6 @@ from i2_hf.methods.losses import LOSSES
 from i2_hf.methods.saving import read_record
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training.dataset import StateDataset
 
 _CORPUS = "corpus.jsonl"
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
-from i2_hf.backends.checkpoints import Checkpoint
 from i2_hf.backends.loading import fastest_dtype, load_tokenizer
 from i2_hf.errors import SettingError
 from i2_hf.methods.passes import in_batches
+from i2_hf.runtime.checkpoints import Checkpoint
 
 TRANSLATOR = "google/flan-t5-base"
 KEPT = 4

@@ -3,6 +3,9 @@
 import warnings
 from collections.abc import Iterator, Mapping
 
+from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.collector import Collector
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Row
 from i2_hf.data.loading import Data, Skipped
 from i2_hf.errors import DataWarning, TruncationWarning
@@ -11,9 +14,6 @@ from i2_hf.inference.outputs import answer_fields
 from i2_hf.labeling.base import Response
 from i2_hf.labeling.sources import label_responses
 from i2_hf.probe.drift import SELECTED
-from i2_hf.training.cached_backend import CachedBackend
-from i2_hf.training.collector import Collector
-from i2_hf.training.dataset import StateDataset
 
 _ADDED = (
     "prediction",

@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Literal
 
 from i2_hf.backends.loading import origin_of
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.inference.request_builder import main_prompt, prompted_tokenizer, saved_generation_config
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.records import Training
-from i2_hf.training.dataset import StateDataset
+from i2_hf.probe.record import Training
 
 # A system message is recorded if this share of the rows has it. Rarer ones may be private.
 _COMMON_SHARE, _VARIED_SHARE = 0.01, 0.25

@@ -5,15 +5,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from i2_hf.collection.collector import Collector, Decoding
+from i2_hf.collection.dataset import StateDataset
+from i2_hf.collection.pairs import with_pairs
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.data.splits import deal, find_groups
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
 from i2_hf.labeling.sources import GraderChoice, find_labeler, usable_rows
 from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
-from i2_hf.training.collector import Collector, Decoding
-from i2_hf.training.dataset import StateDataset
-from i2_hf.training.pairs import with_pairs
 
 SHARES = {"train": 0.7, "validation": 0.1, "calibration": 0.1, "test": 0.1}
 # A guarantee is only as tight as its rows are many.

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from i2_hf.claims.sentences import Overlap, Vocabulary, locate, split_sentences
+from i2_hf.claims.thinking import answer_start, opens_thinking
 from i2_hf.data.example import Span
-from i2_hf.prompting.sentences import Overlap, Vocabulary, locate, split_sentences
-from i2_hf.prompting.thinking import answer_start, opens_thinking
 
 # A character takes at most four tokens. Past twice that, the bytes are no character at all.
 _LONGEST_WAIT = 8

@@ -11,8 +11,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Mo
 from i2_hf.errors import OverwriteError, SettingError, StorageWarning
 from i2_hf.report.card import CARD, write_card
 from i2_hf.runtime.files import files_in
+from i2_hf.sharing.saving import write_probe
 from i2_hf.storage.layout import ADAPTER_CONFIG, CONFIG, WEIGHTS, own_files, read_settings
-from i2_hf.storage.saving import write_probe
 
 # `transformers` takes these too. A probe is one small file, and its card says the rest from its config.
 _WITHOUT_EFFECT = {

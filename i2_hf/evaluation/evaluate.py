@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from i2_hf.collection.collector import Collector, Decoding, labelled
+from i2_hf.collection.dataset import StateDataset, identities
 from i2_hf.data.columns import squash
 from i2_hf.data.example import Row
 from i2_hf.data.loading import FOR_TESTING, Data, load_data
@@ -24,8 +26,6 @@ from i2_hf.probe.scorer import Confidences
 from i2_hf.report.records import Listed, ProbeRecord, Shaded
 from i2_hf.runtime import processes
 from i2_hf.storage.protection import check_not_input
-from i2_hf.training.collector import Collector, Decoding, labelled
-from i2_hf.training.dataset import StateDataset, identities
 from i2_hf.training.results import outcomes_of, results_of, sentence_outcomes
 
 

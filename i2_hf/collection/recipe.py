@@ -13,6 +13,9 @@ from pathlib import Path
 
 import torch
 
+from i2_hf.collection.collector import Collector, Decoding
+from i2_hf.collection.dataset import StateDataset
+from i2_hf.collection.pairs import Pair, with_pairs, worded
 from i2_hf.data.calibrated_math import generate_rows
 from i2_hf.data.example import Example
 from i2_hf.data.loading import Data, load_data
@@ -20,9 +23,6 @@ from i2_hf.data.splits import deal
 from i2_hf.errors import TruncationWarning
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.prompting.prompts import PromptSettings
-from i2_hf.training.collector import Collector, Decoding
-from i2_hf.training.dataset import StateDataset
-from i2_hf.training.pairs import Pair, with_pairs, worded
 
 MAX_NEW_TOKENS = 64
 # A general probe meets questions unlike its own, so it leans more on the log-probability and less on any

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Replay, Reply, Request, replay_of
-from i2_hf.prompting.content import Completion
+from i2_hf.claims.transcript import Completion
+from i2_hf.collection.cache import StateCache, StoredRow, row_bytes, states_key
 from i2_hf.runtime import processes
 from i2_hf.runtime.files import replacing
 from i2_hf.runtime.progress import progress_bar
-from i2_hf.storage.cache import StateCache, StoredRow, row_bytes, states_key
 
 Results = dict[bytes, tuple[Completion, StoredRow]]
 _BATCH_ROWS = 64
@@ -65,7 +65,7 @@ def _store(
             results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
             progress.update(len(batch))
     if together:
-        results = _everyones(cache, results, work)
+        results = _gather_results(cache, results, work)
     return [results[name] for name in names]
 
 
@@ -83,7 +83,7 @@ def _cached(cache: StateCache, reader: StateReader, work: dict[bytes, Request]) 
     return {name: (replays[name].completion, stored[key]) for name, key in keys.items() if key in stored}
 
 
-def _everyones(cache: StateCache, own: Results, work: dict[bytes, Request]) -> Results:
+def _gather_results(cache: StateCache, own: Results, work: dict[bytes, Request]) -> Results:
     """The results of all processes. A node that does not share their cache gets copies of the shards."""
     results: Results = {}
     holders: dict[str, int] = {}

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from i2_hf.collection import phrasings
+from i2_hf.collection.collector import Collector
+from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.data.example import SHORT_ANSWER
 from i2_hf.errors import ContextError
 from i2_hf.labeling.base import Response
 from i2_hf.labeling.sources import label_responses
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.training import wordings
-from i2_hf.training.collector import Collector
-from i2_hf.training.dataset import Answered, StateDataset
 
 _ROWS_OF_A_PAIR, _MOST_PAIRS = 6, 500
 _LONGEST_WORDS, _POOL, _CANDIDATES = 6, 5_000, 3
@@ -47,8 +47,8 @@ def worded(model: InternalInspectorForCausalLM, like: StateDataset, pairs: Itera
     for row, right, wrong in pairs:
         question = row.example.question
         own = [
-            replace(row.example, response=wordings.word(wording, question, answer), mark=mark)
-            for wording in wordings.draw(question)
+            replace(row.example, response=phrasings.word(wording, question, answer), mark=mark)
+            for wording in phrasings.draw(question)
             for answer, mark in ((right, True), (wrong, False))
         ]
         try:

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from i2_hf.backends.batching import concatenate
 from i2_hf.backends.identity import ModelRecord
+from i2_hf.claims.transcript import Completion
+from i2_hf.collection.cache import StateCache, StoredRow
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.labeling.base import Label, Labeler
 from i2_hf.metrics.scores import Bools, Floats
-from i2_hf.prompting.content import Completion
 from i2_hf.prompting.prompts import PromptSettings
-from i2_hf.storage.cache import StateCache, StoredRow
 
 _BATCH_ROWS = 64
 

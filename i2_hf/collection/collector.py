@@ -9,6 +9,9 @@ from pathlib import Path
 from i2_hf.backends.identity import describe, digest
 from i2_hf.backends.requests import Choose
 from i2_hf.backends.sampling import Sampling
+from i2_hf.collection.cache import StateCache, default_folder
+from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.dataset import Answered, Provenance, StateDataset
 from i2_hf.data.example import Example
 from i2_hf.data.loading import Data
 from i2_hf.data.splits import find_groups
@@ -19,9 +22,6 @@ from i2_hf.labeling.sources import GraderChoice, find_labeler, label_responses, 
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.prompting.logged import logged_settings
 from i2_hf.prompting.prompts import Prompt, PromptSettings
-from i2_hf.storage.cache import StateCache, default_folder
-from i2_hf.training.cached_backend import CachedBackend
-from i2_hf.training.dataset import Answered, Provenance, StateDataset
 
 # A long run first tries this many rows, to stop early if the labels can teach nothing.
 _PILOT_ROWS = 256

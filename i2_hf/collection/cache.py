@@ -26,9 +26,9 @@ from safetensors.torch import save
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
+from i2_hf.claims.transcript import Completion
 from i2_hf.errors import DiskError, FormatError, StorageWarning
 from i2_hf.features.trace import Features, FeatureSpec
-from i2_hf.prompting.content import Completion
 from i2_hf.runtime.files import replacing
 
 CACHE_VERSION = 2

@@ -1,0 +1,1 @@
+"""What an answer claims: its text without the thinking, and its sentences."""

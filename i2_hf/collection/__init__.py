@@ -1,0 +1,1 @@
+"""Questions -> labelled answers whose states are cached on disk."""

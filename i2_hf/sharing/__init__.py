@@ -1,0 +1,1 @@
+"""Save a probe with its tokenizer and card, load them again, and publish them on the Hub."""
