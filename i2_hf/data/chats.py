@@ -18,8 +18,8 @@ _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {
     "function": "tool",
     "observation": "tool",
 }
-# The way to the messages in a request or a response.
-_CHAT_KEYS = (
+# The way to the messages in a request or a response, to a reply's text, and to the settings beside them.
+_CHAT_KEYS = [
     "messages",
     "message",
     "body",
@@ -27,10 +27,11 @@ _CHAT_KEYS = (
     "generations",
     "candidates",
     "contents",
+    "content",
     "input",
     "output",
-)
-_TEXT_KEYS = (
+]
+_TEXT_KEYS = [
     "output",
     "answer",
     "response",
@@ -40,7 +41,18 @@ _TEXT_KEYS = (
     "content",
     "choices",
     "generations",
-)
+]
+_SETTINGS_KEYS = [
+    "kwargs",
+    "data",
+    "response_metadata",
+    "generation_info",
+    "generationConfig",
+    "incomplete_details",
+]
+_THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+_CALL_TYPES = ("tool_use", "tool_call", "function_call", "custom_tool_call")
+_CALL_KEYS = ("tool_calls", "function_call", "functionCall", "toolUse")
 
 
 def find_turns(cell: Any) -> list[Message] | None:
@@ -48,7 +60,7 @@ def find_turns(cell: Any) -> list[Message] | None:
     value = values.structure(cell)
     if isinstance(value, list) and value:
         if any(_role(turn) in _ROLES for turn in value):
-            return turns([turn for turn in value if not _is_thinking(turn)])
+            return turns(value)
         return None if isinstance(value[0], str) else find_turns(value[0])
     if _role(value) in _ROLES:
         return turns([value])
@@ -61,13 +73,62 @@ def turns(cell: Any) -> list[Message]:
     listed = values.structure(cell)
     if not isinstance(listed, list) or not all(isinstance(turn, Mapping) for turn in listed):
         raise DataError("expected messages as a list of {'role': ..., 'content': ...}")
-    if listed and _ROLES.get(_role(listed[-1])) == "assistant":
-        last = _fields(listed[-1])
-        if last.get("tool_calls") is not None and len(last["tool_calls"]) and not _content(last):
+    chat: list[Message] = []
+    for turn in listed:
+        if turn.get("type") in _CALL_TYPES:  # OpenAI's Responses API lists a call beside its message.
+            if not chat or chat[-1]["role"] != "assistant":
+                chat.append({"role": "assistant", "content": ""})
+            chat[-1]["tool_calls"] = [turn]
+        elif turn.get("type") not in _THINKING_TYPES:
+            chat.append(message(turn))
+    if chat and chat[-1]["role"] == "assistant" and not chat[-1]["content"].strip():
+        if calls_tool(chat[-1]):
             raise DataError("its reply is only a tool call")
-        if _content(last) is None:
+        if _content(_fields(listed[-1])) is None:
             raise DataError("it has no response")
-    return [_message(turn) for turn in listed]
+    return chat
+
+
+def message(turn: Mapping[str, Any]) -> Message:
+    """One turn. Calls among the parts of its content become its `tool_calls`."""
+    if not (role := _role(turn)):
+        raise DataError("a message lacks its `role` or its `content`")
+    fields = {key: v if isinstance(v, str) else values.structure(v) for key, v in _fields(turn).items()}
+    extra = {
+        k: v for k, v in fields.items() if k not in ("from", "value", "parts") and v not in (None, [], {})
+    }
+    content = _content(fields)
+    parts = content if isinstance(content, list) else [content]
+    texts = []
+    for part in parts:
+        if not isinstance(part, Mapping):
+            texts.append(values.text(part))
+        elif part.get("type") in _CALL_TYPES or calls_tool(part):
+            extra.setdefault("tool_calls", [part])
+        elif part.get("type") not in _THINKING_TYPES:
+            if part.get("text") is None:
+                raise DataError("a message holds something other than text")
+            texts.append(values.text(part["text"]))
+    return extra | {"role": _ROLES.get(role, role), "content": "\n".join(texts)}
+
+
+def calls_tool(turn: Any) -> bool:
+    if not isinstance(turn, Mapping):
+        return False
+    has_call = not all(values.empty(turn.get(key)) for key in _CALL_KEYS)
+    return has_call or calls_tool(turn.get("additional_kwargs"))
+
+
+def setting(cell: Any, *names: str) -> Any:
+    """The value that a logged request or response has under one of `names`; None without one."""
+    value = values.structure(cell)
+    if isinstance(value, list) and value:
+        return setting(value[-1] if _role(value[-1]) else value[0], *names)
+    if not isinstance(value, Mapping):
+        return None
+    found = [value.get(name) for name in names]
+    found += [setting(value.get(key), *names) for key in (*_CHAT_KEYS, *_SETTINGS_KEYS) if key != "content"]
+    return next((one for one in found if not values.blank(one)), None)
 
 
 def reply(cell: Any, nested: bool) -> list[Message]:
@@ -81,7 +142,8 @@ def reply(cell: Any, nested: bool) -> list[Message]:
     text = _wrapped_text(value)
     if text is None and nested and not isinstance(cell, str):
         text = json.dumps(cell, ensure_ascii=False, default=str)
-    return [{"role": "assistant", "content": values.text(cell if text is None else text)}]
+    turn = {"role": "assistant", "content": values.text(cell if text is None else text)}
+    return [turn | {"tool_calls": setting(value, *_CALL_KEYS)}]
 
 
 def unwrap(cell: Any) -> Any:
@@ -110,10 +172,11 @@ def _fields(turn: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _role(turn: Any) -> str:
-    if (
-        not isinstance(turn, Mapping)
-        or not {"content", "value", "parts", "tool_calls"} & _fields(turn).keys()
-    ):
+    if not isinstance(turn, Mapping):
+        return ""
+    if turn.get("type") in _CALL_TYPES and "call_id" in turn:
+        return "assistant"
+    if not {"content", "value", "parts", *_CALL_KEYS} & _fields(turn).keys():
         return ""
     kind = turn["id"][-1:] if isinstance(turn.get("id"), list) else []  # [..., "HumanMessage"]
     names = (*map(_fields(turn).get, ("role", "from", "type")), *kind, turn.get("type"))
@@ -121,28 +184,6 @@ def _role(turn: Any) -> str:
     return name.lower().removesuffix("chunk").removesuffix("message")
 
 
-def _is_thinking(part: Any) -> bool:
-    return isinstance(part, Mapping) and part.get("type") in ("thinking", "redacted_thinking", "reasoning")
-
-
-def _content(turn: Mapping[str, Any]) -> str | None:
+def _content(turn: Mapping[str, Any]) -> Any:
     content = next((turn[key] for key in ("content", "value", "parts") if turn.get(key) is not None), None)
-    if not isinstance(content, str):
-        content = values.structure(content)
-    if not isinstance(content, list):
-        return None if content is None else values.text(content)
-    parts = [part if isinstance(part, Mapping) else {"text": part} for part in content]
-    texts = [part.get("text") for part in parts if not _is_thinking(part)]
-    if None in texts:
-        raise DataError("a message holds something other than text")
-    return "\n".join(map(values.text, texts))
-
-
-def _message(turn: Mapping[str, Any]) -> Message:
-    if not (role := _role(turn)):
-        raise DataError("a message lacks its `role` or its `content`")
-    fields = {key: v if isinstance(v, str) else values.structure(v) for key, v in _fields(turn).items()}
-    extra = {
-        k: v for k, v in fields.items() if k not in ("from", "value", "parts") and v not in (None, [], {})
-    }
-    return extra | {"role": _ROLES.get(role, role), "content": _content(fields) or ""}
+    return content if isinstance(content, str) else values.structure(content)

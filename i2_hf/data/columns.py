@@ -70,6 +70,7 @@ _LOOK_ALIKE = re.compile(
     "context|passage|document|retriev|evidence|knowledge|system|instruction|history|response|completion"
     "|output|reply|prediction|generat|label|rating|feedback|(?<!in)correct|thumb|verdict|halluc"
 )
+_PASSAGES = re.compile("context|passage|document|^docs?$|retriev|evidence|knowledge|chunk|snippet")
 _BOOKKEEPING = re.compile(r"(id|tokens|time|ms|count|length|cost|price|fingerprint|format|type|url)s?$")
 
 
@@ -89,6 +90,10 @@ def role_of(name: str) -> str | None:
 
 def is_known(name: str) -> bool:
     return squash(name) in _ROLE_OF or squash(name) in _IN_LAYOUTS
+
+
+def may_hold_passages(name: str) -> bool:
+    return bool(_PASSAGES.search(squash(name))) and not _BOOKKEEPING.search(squash(name))
 
 
 class Columns:

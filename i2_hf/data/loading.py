@@ -1,5 +1,6 @@
 """The one way in: any data, for any command, -> examples."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,18 +8,23 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from i2_hf.data.columns import Columns, is_known, role_of, squash
+from i2_hf.data import chats, values
+from i2_hf.data.columns import Columns, is_known, may_hold_passages, role_of, squash
 from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, TASKS, YES_NO, Example, Row
 from i2_hf.data.readers.limits import check_row
-from i2_hf.data.readers.table import Record
+from i2_hf.data.readers.table import RawRow
 from i2_hf.data.schema import Schema
 from i2_hf.data.sources import FOR_CALIBRATION as FOR_CALIBRATION
 from i2_hf.data.sources import FOR_TESTING as FOR_TESTING
 from i2_hf.data.sources import FOR_TRAINING as FOR_TRAINING
 from i2_hf.data.sources import as_sources, read_source, source_name
-from i2_hf.data.values import blank
 from i2_hf.errors import DataError, DataWarning, SettingError
 
+Evidence = str | Iterable[str] | None
+
+_EVIDENCE_ROLES = ("system", "user", "tool")
+_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|idx|index|qid))$|[a-z]I[dD]$")
+_SHORT_LABEL = re.compile(r"[\w./:&+-]{0,80}( [\w/:&+-]{1,20}){0,2}")  # a topic, a level, a date
 _ASKING_ROLES = ("question", "messages", "context", "choices", "system")
 _NAMED_SKIPS = 3
 _WITHOUT_LABELS = (
@@ -57,6 +63,12 @@ class Data:
         rows = [_with_trained_task(r, trained) if isinstance(r, Example) else r for r in self.rows]
         return replace(self, rows=rows, labelled=None)
 
+    def with_evidence(self, evidence: Evidence) -> "Data":
+        roles = evidence_roles(evidence)
+        return replace(
+            self, rows=[replace(r, evidence=roles) if isinstance(r, Example) else r for r in self.rows]
+        )
+
     def gradable(self) -> "Data":
         """Only the rows that have a reference or a mark. A split without any gives way to the next."""
         if self.labelled:
@@ -84,6 +96,7 @@ class _Reading:
     columns: Mapping[str, str] | None = None
     split: str | None = None
     dataset_config: str | None = None
+    evidence: Evidence = None
 
     def __post_init__(self) -> None:
         if self.task is not None and self.task not in TASKS:
@@ -109,7 +122,7 @@ class _Reading:
         _report(skipped, len(skipped))
         return loaded
 
-    def open(self, source: Any) -> dict[str, Iterator[Record]]:
+    def open(self, source: Any) -> dict[str, Iterator[RawRow]]:
         named = {squash(name) for name in (self.columns or {}).values()}
         wanted = [self.split] if self.split else self.splits
         return read_source(
@@ -120,18 +133,21 @@ class _Reading:
             self.limit,
         )
 
-    def chunks(self, records: Iterator[Record], source: Any, size: int | None) -> Iterator[Data]:
+    def chunks(self, records: Iterator[RawRow], source: Any, size: int | None) -> Iterator[Data]:
         """The first chunk settles the task. One that brings a new column has the roles found again."""
         records, name = islice(records, self.limit), source_name(source)
-        schema, sample, seen = None, list[Record](), set[str]()
+        evidence = evidence_roles(self.evidence)
+        schema, sample, seen = None, list[RawRow](), set[str]()
         while chunk := list(islice(map(check_row, records), size)):
-            filled = {name for record in chunk for name, cell in record.values.items() if not blank(cell)}
+            filled = {
+                name for record in chunk for name, cell in record.values.items() if not values.blank(cell)
+            }
             is_first = schema is None
             if schema is None or not filled <= seen:
                 sample, seen = [*sample[:size], *chunk], seen | filled
                 schema = Schema(sample, self.columns or {}, name, self.task)
                 schema.columns.warn_of_look_alikes()
-            rows = list(chain.from_iterable(_read(schema, record) for record in chunk))
+            rows = list(chain.from_iterable(_read(schema, record, evidence) for record in chunk))
             if (
                 is_first
                 and isinstance(first := rows[0], Skipped)
@@ -142,7 +158,7 @@ class _Reading:
         if schema is None:
             raise DataError(f"{name} holds no rows.")
 
-    def _first_labelled(self, source: Any, bare: str, splits: Mapping[str, Iterator[Record]]) -> Data | None:
+    def _first_labelled(self, source: Any, bare: str, splits: Mapping[str, Iterator[RawRow]]) -> Data | None:
         for split, records in splits.items():
             [part] = self.chunks(records, source, None)
             if _has_labels(part.rows):
@@ -161,11 +177,12 @@ def load_data(
     columns: Mapping[str, str] | None = None,
     split: str | None = None,
     dataset_config: str | None = None,
+    evidence: Evidence = None,
 ) -> Data:
     """Read one source or a list of them. `limit` holds for each source."""
     if isinstance(data, Data):
-        return data
-    return _Reading(splits, limit, task, columns, split, dataset_config).load(data)
+        return data.with_evidence(evidence) if evidence else data
+    return _Reading(splits, limit, task, columns, split, dataset_config, evidence).load(data)
 
 
 def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **options: Any) -> Iterator[Data]:
@@ -180,21 +197,66 @@ def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **op
     _report(skipped, count)
 
 
-def as_examples(questions: Any, trained: Sequence[str]) -> list[Example]:
+def evidence_roles(evidence: Evidence) -> tuple[str, ...]:
+    """The roles whose messages hold the passages, from one name, "system,user" or a list of names."""
+    listed = (
+        evidence if isinstance(evidence, Iterable) and not isinstance(evidence, str) else [evidence or ""]
+    )
+    named = set(" ".join(map(str, listed)).lower().replace(",", " ").split())
+    if unknown := sorted(named - set(_EVIDENCE_ROLES)):
+        raise SettingError(
+            f"Unknown evidence {unknown[0]!r}. Name the roles whose messages hold the passages: "
+            f"{', '.join(_EVIDENCE_ROLES)}, or several, as in system,user."
+        )
+    return tuple(role for role in _EVIDENCE_ROLES if role in named)
+
+
+def as_examples(questions: Any, trained: Sequence[str], evidence: Evidence = None) -> list[Example]:
     """One question or several, as `.answer()` takes them, for a probe of the `trained` tasks."""
-    if hasattr(questions, "iloc") and hasattr(questions, "columns"):
+    roles = evidence_roles(evidence)
+    is_frame = hasattr(questions, "iloc") and hasattr(questions, "columns")
+    is_table = is_frame or hasattr(questions, "column_names")
+    if is_frame:
         questions = questions.to_dict("records")
     questions = [questions] if isinstance(questions, str | Mapping) else list(questions)
     if questions and all(isinstance(t, Mapping) and "role" in t and not _is_asked(t) for t in questions):
         questions = [questions]
-    return [_with_trained_task(_as_example(q, f"Question {n}"), trained) for n, q in enumerate(questions, 1)]
+    examples = (_as_example(q, f"Question {n}", roles, is_table) for n, q in enumerate(questions, 1))
+    return [_with_trained_task(example, trained) for example in examples]
+
+
+def with_replies(examples: Sequence[Example], answers: Any) -> list[Example]:
+    """Give each example its answer: a string, or an assistant's message, which may call a tool."""
+    is_one = isinstance(answers, str | Mapping) or hasattr(answers, "model_dump")
+    answers = list(answers) if isinstance(answers, Iterable) and not is_one else [answers]
+    if len(answers) != len(examples):
+        raise DataError(
+            f"Expected one answer for each of the {len(examples)} questions; "
+            f"got {len(answers)}: {str(answers)[:80]}."
+        )
+    return list(map(_with_reply, examples, answers))
+
+
+def _with_reply(example: Example, answer: Any) -> Example:
+    given = answer.model_dump() if hasattr(answer, "model_dump") else answer
+    if isinstance(given, str):
+        given = {"role": "assistant", "content": given}
+    try:
+        turn = chats.message(given) if isinstance(given, Mapping) else None
+    except DataError as reason:
+        raise DataError(f"The answer to {example.origin} cannot be read: {reason}.") from None
+    if turn is None or turn["role"] != "assistant":
+        raise DataError(
+            f"Expected each answer as a string or an assistant's message; got {str(answer)[:80]}."
+        )
+    return replace(example, response=turn["content"], calls_tool=chats.calls_tool(turn))
 
 
 def _is_asked(row: Mapping[str, Any]) -> bool:
     return any(role_of(name) in ("question", "messages") for name in row)
 
 
-def _as_example(question: Any, origin: str) -> Example:
+def _as_example(question: Any, origin: str, evidence: tuple[str, ...], in_table: bool) -> Example:
     """A string, a list of chat messages, or a mapping with a question and a context, choices or system."""
     if isinstance(question, str):
         question = {"question": question}
@@ -207,11 +269,29 @@ def _as_example(question: Any, origin: str) -> Example:
         )
     if not _is_asked(question):
         raise DataError(f"Expected a `question` key, found {list(question)}.")
-    record = Record(origin, {k: v for k, v in question.items() if role_of(k) in _ASKING_ROLES})
-    [example] = _read(Schema([record], {}, origin, None), record)
+    record = RawRow(origin, {k: v for k, v in question.items() if role_of(k) in (*_ASKING_ROLES, None)})
+    schema = Schema([record], {}, origin, None)
+    for name in schema.columns.unused:
+        if _may_be_input(str(name), question[name], in_table):
+            raise DataError(
+                f"{origin} has the key {name!r}, which would not be read. A question's keys are "
+                f"{', '.join(_ASKING_ROLES)}. Put passages under `context`, and leave out any other key."
+            )
+    [example] = _read(schema, record, evidence)
     if isinstance(example, Skipped):
         raise DataError(f"{origin} cannot be asked: {example.reason}.")
     return example
+
+
+def _may_be_input(name: str, cell: Any, in_table: bool) -> bool:
+    """A table's other columns may also hold numbers and short labels, which are no passages."""
+    if values.empty(cell) or _ID.search(name):
+        return False
+    if not in_table or role_of(name) or may_hold_passages(name):
+        return True
+    cell = values.structure(cell)
+    items = cell if isinstance(cell, list) else [cell]
+    return not all(_SHORT_LABEL.fullmatch(str(item)) for item in items)
 
 
 def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
@@ -223,11 +303,11 @@ def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
     return replace(example, task=next((task for task in fitting if task in trained), example.task))
 
 
-def _read(schema: Schema, record: Record) -> Sequence[Example | Skipped]:
+def _read(schema: Schema, record: RawRow, evidence: tuple[str, ...]) -> Sequence[Example | Skipped]:
     if record.problem:
         return [Skipped(record.origin, record.problem, record.values)]
     try:
-        return schema.examples(record)
+        return schema.examples(record, evidence)
     except DataError as reason:
         return [Skipped(record.origin, str(reason), record.values)]
     except RecursionError:

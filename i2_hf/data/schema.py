@@ -20,23 +20,25 @@ from i2_hf.data.example import (
     Message,
     Row,
 )
-from i2_hf.data.readers.table import Record
+from i2_hf.data.readers.table import RawRow
 from i2_hf.errors import DataError
 
 Cells = dict[str, Any]  # role -> a row's cell
 
 _SUMMARY_REQUEST, _RECORD_REQUEST = "Summarize the passage.", "Describe the record."
 _ASKING_ROLES = ("question", "messages", "context", "system", "writer")
+_STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "reason")
+_HIGHEST_TEMPERATURE = 2
 _FLATTENED = re.compile(
     r"(answers?|choices|request|inputs|outputs|source_info)\..+"
-    r"|(input|output|response)\.(messages|choices|body\..+|role|content)"
+    r"|(input|output|response)\.(messages|choices|body\..+|role|content|tool_calls|function_call|stop_reason)"
 )
 
 
 class Schema:
     """How to read the records of one source. Choices that need many rows are made from `records`."""
 
-    def __init__(self, records: Sequence[Record], named: Mapping[str, str], source: str, task: str | None):
+    def __init__(self, records: Sequence[RawRow], named: Mapping[str, str], source: str, task: str | None):
         rows = [_nest(record.values) for record in records]
         self.columns = columns = Columns(rows, named, source, task)
         labelled = {"labels", "sentences"} & columns.roles.keys()
@@ -56,10 +58,11 @@ class Schema:
         self._right_option = key_reader(keys, source, columns.layout.numbered)
         self._task = self._asked_task or _infer_task([] if "hallucinated" in columns.roles else references)
 
-    def examples(self, record: Record) -> list[Example]:
+    def examples(self, record: RawRow, evidence: tuple[str, ...]) -> list[Example]:
         """One example, or two for a HaluEval row: its right and its hallucinated answer."""
         row = _nest(record.values)
-        example = replace(self._graded(self._asked(row), row), origin=record.origin, row=record.values)
+        example = self._graded(self._asked(row), row)
+        example = replace(example, origin=record.origin, row=record.values, evidence=evidence)
         if "hallucinated" not in self.columns.roles:
             return [example]
         right, wrong = (values.text(self._cell(row, role)) for role in ("answer", "hallucinated"))
@@ -88,14 +91,23 @@ class Schema:
             values.passage(cells.get("context")),
             *(t["content"] for t in after if t["role"] == "tool"),
         ]
-        writer = cells.get("writer")
-        return Example(
+        example = Example(
             question=chat[at]["content"],
             history=tuple(history),
             context="\n\n".join(filter(None, passages)) or None,
             response=response,
-            writer=writer.strip() or None if isinstance(writer, str) and response is not None else None,
             conversation=values.text(cells.get("conversation")).strip() or None,
+        )
+        if response is None:
+            return example
+        named = {squash(name): cell for name, cell in row.items()}
+        writer = cells.get("writer")
+        return replace(
+            example,
+            writer=writer.strip() or None if isinstance(writer, str) else None,
+            temperature=_temperature(named, self._cell(row, "question"), cells.get("messages")),
+            truncated=_is_truncated(named, cells.get("response"), cells.get("messages")),
+            calls_tool=chats.calls_tool(after[-1]) or chats.calls_tool(row),
         )
 
     def _request(self, row: Row) -> Cells:
@@ -144,7 +156,7 @@ class Schema:
         last = chat[-1] if chat else {"role": ""}
         if last["role"] == "assistant":
             if not reply or reply[-1]["content"].strip() in ("", last["content"].strip()):
-                return chat
+                return [*chat[:-1], reply[-1] | last] if reply else chat
             if values.blank(cells.get("question")):
                 raise DataError("its messages end with a reply that is not its response")
         if last["role"] in ("user", "tool"):
@@ -226,6 +238,24 @@ class Schema:
 
     def _cell(self, row: Row, role: str) -> Any:
         return row.get(self.columns.roles[role]) if role in self.columns.roles else None
+
+
+def _temperature(row: Row, *requests: Any) -> float:
+    """`row` has squashed names. A figure above any sampler's is the weather's, or a patient's."""
+    logged = [chats.setting(cell, "temperature") for cell in (row, row.get("modelparameters"), *requests)]
+    written = next((str(value) for value in logged if value is not None), "")
+    try:
+        temperature = float(written.replace(",", "."))
+    except ValueError:
+        return 0.0
+    return temperature if 0 <= temperature <= _HIGHEST_TEMPERATURE else 0.0
+
+
+def _is_truncated(row: Row, *replies: Any) -> bool:
+    reasons = [row.get("finishreason"), row.get("stopreason")]
+    reasons += [chats.setting(cell, *_STOP_KEYS) for cell in replies]
+    hit_limit = any(squash(str(reason)) in ("length", "maxtokens", "maxoutputtokens") for reason in reasons)
+    return hit_limit or bool(values.read_mark(row.get("truncated")))
 
 
 def _infer_task(rows: list[tuple[tuple[str, ...], str]]) -> str:

@@ -4,30 +4,30 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from i2_hf.data.readers.table import Record
+from i2_hf.data.readers.table import RawRow
 from i2_hf.errors import DataError
 
 VERSION_KEY, VERSION = "i2_hf_log", 1
 LINE_START = f'{{"{VERSION_KEY}"'
 
 
-def is_log(records: Iterable[Record]) -> bool:
+def is_log(records: Iterable[RawRow]) -> bool:
     return any(VERSION_KEY in record.values or LINE_START in (record.broken_line or "") for record in records)
 
 
-def read_turns(first_pass: Iterable[Record], second_pass: Iterable[Record]) -> Iterator[Record]:
+def read_turns(first_pass: Iterable[RawRow], second_pass: Iterable[RawRow]) -> Iterator[RawRow]:
     """Each turn, with the last feedback on it as `correct`. Only ids and marks are held in memory."""
     marks = _marks(_lines(first_pass))
     for position, line in enumerate(_lines(second_pass)):
         if line.problem:
             yield line
         elif not _is_feedback(line):
-            yield Record(
+            yield RawRow(
                 line.origin, line.values | {"correct": marks.get(position, line.values.get("correct"))}
             )
 
 
-def _marks(lines: Iterable[Record]) -> dict[int, object]:
+def _marks(lines: Iterable[RawRow]) -> dict[int, object]:
     """By the position of their turn.
 
     An upstream server's ids may repeat, so feedback is on the nearest earlier turn with its id. In
@@ -47,13 +47,13 @@ def _marks(lines: Iterable[Record]) -> dict[int, object]:
     return marks
 
 
-def _lines(records: Iterable[Record]) -> Iterator[Record]:
+def _lines(records: Iterable[RawRow]) -> Iterator[RawRow]:
     for record in records:
         if record.problem:
-            yield Record(record.origin, {}, "it was cut off, as by a crash")
+            yield RawRow(record.origin, {}, "it was cut off, as by a crash")
             # After a restart, the next entry may follow the torn one on its line.
             torn, start, rest = (record.broken_line or "").rpartition(LINE_START)
-            record = Record(record.origin, {})
+            record = RawRow(record.origin, {})
             with suppress(ValueError, RecursionError):
                 record.values.update(json.loads(start + rest) if torn else {})
             if not record.values:
@@ -64,5 +64,5 @@ def _lines(records: Iterable[Record]) -> Iterator[Record]:
         yield record
 
 
-def _is_feedback(line: Record) -> bool:
+def _is_feedback(line: RawRow) -> bool:
     return "correct" in line.values and not line.values.get("messages")

@@ -12,7 +12,7 @@ from typing import Any
 from i2_hf.data import server_log
 from i2_hf.data.calibrated_math import generate_rows
 from i2_hf.data.readers import READERS, file_format, read_file
-from i2_hf.data.readers.table import HeaderTest, Record
+from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.errors import DataError, DataWarning, NotFoundError
 
 # Which split to read of a source that has several.
@@ -30,7 +30,7 @@ _SPLIT_NAMES = {
     "test": ("test", "testing", "eval"),
 }
 
-Reader = Callable[[], Iterator[Record]]
+Reader = Callable[[], Iterator[RawRow]]
 
 
 def as_sources(data: Any) -> list[Any]:
@@ -57,7 +57,7 @@ def read_source(
     wanted: Sequence[str],
     config: str | None = None,
     limit: int | None = None,
-) -> dict[str, Iterator[Record]]:
+) -> dict[str, Iterator[RawRow]]:
     """The unread records of each `wanted` split that the source has, best first; under "" if it has none."""
     if isinstance(source, str) and source == BUILT_IN and not Path(source).exists():
         # Each split has its own seed, so that `evaluate` does not ask the questions of `fit`.
@@ -117,7 +117,7 @@ def _rank(readers: Mapping[str, Reader], wanted: Sequence[str], name: str) -> li
     )
 
 
-def _records(read: Reader) -> Iterator[Record]:
+def _records(read: Reader) -> Iterator[RawRow]:
     """A broken line is an error, except in a server's log, which a crash may have torn."""
     records = read()
     first = list(islice(records, 1))
@@ -135,7 +135,7 @@ def _is_row(item: Any) -> bool:
     return isinstance(item, Mapping) and not hasattr(item, "column_names")
 
 
-def _number(name: str, rows: Any) -> Iterator[Record]:
+def _number(name: str, rows: Any) -> Iterator[RawRow]:
     if hasattr(rows, "to_dict") and hasattr(rows, "iloc"):
         rows = rows.to_dict("records")
     if not isinstance(rows, Iterable):
@@ -143,7 +143,7 @@ def _number(name: str, rows: Any) -> Iterator[Record]:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             raise DataError(f"{name}, row {number}: expected a dict, got {type(row).__name__}.")
-        yield Record(f"{name}, row {number}", dict(row))
+        yield RawRow(f"{name}, row {number}", dict(row))
 
 
 def _list(folder: Path) -> dict[str, list[Path]]:
@@ -161,7 +161,7 @@ def _list(folder: Path) -> dict[str, list[Path]]:
     return {"validation" if split == "dev" else split: files for split, files in by_split.items()}
 
 
-def _read_files(folder: Path, files: list[Path], is_column: HeaderTest) -> Iterator[Record]:
+def _read_files(folder: Path, files: list[Path], is_column: HeaderTest) -> Iterator[RawRow]:
     if len({(file.parent, file_format(file)) for file in files}) > 1:
         listed = ", ".join(str(file.relative_to(folder)) for file in files)
         raise DataError(f"{folder} holds that split more than once ({listed}). Name one file.")

@@ -38,6 +38,14 @@ def blank(value: Any) -> bool:
     return missing(value) or (isinstance(value, str) and not value.strip())
 
 
+def empty(value: Any) -> bool:
+    """Blank, or a list or a record that holds nothing else."""
+    value = structure(value)
+    if isinstance(value, list | Mapping):
+        return all(map(empty, value.values() if isinstance(value, Mapping) else value))
+    return blank(value)
+
+
 def text(value: Any) -> str:
     """A single value as text; "" where it is missing. The text `None` is not missing."""
     if missing(value):

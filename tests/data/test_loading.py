@@ -321,7 +321,7 @@ def test_without_a_train_split_calibration_reads_other_rows_than_training():
         assert load_data(splits | {"dev": splits["dev"][:5]}, FOR_CALIBRATION).examples[0].question == "test"
 
 
-@pytest.mark.parametrize("table", [list, pd.DataFrame, datasets.Dataset.from_list])
+@pytest.mark.parametrize("table", [pd.DataFrame, datasets.Dataset.from_list])
 def test_questions_may_come_as_a_table(table):
     rows = [
         {"question": "A?", "context": ["a", "b"], "system": "S", "answer": "x", "role": "cook"},

@@ -10,11 +10,11 @@ from i2_hf.data.readers.delimited import read_delimited
 from i2_hf.data.readers.json_files import read_json
 from i2_hf.data.readers.parquet import read_parquet
 from i2_hf.data.readers.streams import open_seekable
-from i2_hf.data.readers.table import HeaderTest, Record
+from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.data.readers.xlsx import read_xlsx
 from i2_hf.errors import DataError
 
-FileReader = Callable[[Path, HeaderTest], Iterator[Record]]
+FileReader = Callable[[Path, HeaderTest], Iterator[RawRow]]
 
 READERS: dict[str, FileReader] = {
     ".jsonl": read_json,
@@ -32,7 +32,7 @@ def file_format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_file(path: Path, is_column: HeaderTest) -> Iterator[Record]:
+def read_file(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     """Stream a file's rows. `is_column` tells a header's cells from those of a title above it."""
     try:
         yield from (READERS.get(file_format(path)) or _by_content(path))(path, is_column)

@@ -11,7 +11,7 @@ from i2_hf.data.readers.streams import lines, open_text
 from i2_hf.data.readers.table import (
     HEADER_SEARCH_ROWS,
     HeaderTest,
-    Record,
+    RawRow,
     header_score,
     name_cells,
 )
@@ -20,7 +20,7 @@ from i2_hf.errors import DataError, DataWarning
 DELIMITERS = ",;\t|"
 
 
-def read_delimited(path: Path, is_column: HeaderTest) -> Iterator[Record]:
+def read_delimited(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path) as file:
         text = lines(file, path)

@@ -13,7 +13,7 @@ import ijson
 from i2_hf.data.example import Row
 from i2_hf.data.readers import limits
 from i2_hf.data.readers.streams import lines, open_text
-from i2_hf.data.readers.table import HeaderTest, Record
+from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.errors import DataError
 
 # Up to this size, a file that is not a row to a line is read whole, and may hold Python's NaN.
@@ -24,7 +24,7 @@ _LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[}\]])')
 _DECODER = json.JSONDecoder()
 
 
-def read_json(path: Path, is_column: HeaderTest) -> Iterator[Record]:
+def read_json(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     with open_text(path) as file:
         is_array = (top := file.read(10_000)).startswith("[", _next_value(top, 0))
         file.seek(0)
@@ -52,12 +52,12 @@ def _is_lines(file: IO[str], path: Path) -> bool:
     return found
 
 
-def _lines(file: IO[str], path: Path) -> Iterator[Record]:
+def _lines(file: IO[str], path: Path) -> Iterator[RawRow]:
     for number, line in enumerate(lines(file, path, _MAX_WRITTEN_ROW), 1):
         yield from (r._replace(broken_line=line) if r.problem else r for r in _objects(line, path, number))
 
 
-def _document(file: IO[str], path: Path) -> Iterator[Record]:
+def _document(file: IO[str], path: Path) -> Iterator[RawRow]:
     text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise DataError(
@@ -67,7 +67,7 @@ def _document(file: IO[str], path: Path) -> Iterator[Record]:
     return _objects(text, path, 1)
 
 
-def _array(file: IO[str], path: Path) -> Iterator[Record]:
+def _array(file: IO[str], path: Path) -> Iterator[RawRow]:
     text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         del text
@@ -81,7 +81,7 @@ def _array(file: IO[str], path: Path) -> Iterator[Record]:
         raise DataError(f"{path}: expected the file to end with its array's `]`.")
 
 
-def _objects(text: str, path: Path, line: int, mended: bool = False) -> Iterator[Record]:
+def _objects(text: str, path: Path, line: int, mended: bool = False) -> Iterator[RawRow]:
     """The objects in `text`, which starts on this `line`, up to the first fault."""
     at = 0
     while (start := _next_value(text, at)) < len(text):
@@ -97,7 +97,7 @@ def _objects(text: str, path: Path, line: int, mended: bool = False) -> Iterator
                 return
             later = text.count("\n", start, min(getattr(error, "pos", start), len(text) - 1))
             noticed = f" (noticed on line {line + later})" if later else ""
-            yield Record(origin, {}, f" is not valid JSON: {getattr(error, 'msg', error)}{noticed}")
+            yield RawRow(origin, {}, f" is not valid JSON: {getattr(error, 'msg', error)}{noticed}")
             return
         yield _record(origin, value)
         line += text.count("\n", start, at)
@@ -107,14 +107,14 @@ def _next_value(text: str, at: int) -> int:
     return _BETWEEN_ROWS.match(text, at).end()  # type: ignore[union-attr]
 
 
-def _record(origin: str, value: Any) -> Record:
+def _record(origin: str, value: Any) -> RawRow:
     if isinstance(value, dict):
-        return Record(origin, value)
+        return RawRow(origin, value)
     expected = '{"question": ..., "answer": ...}'
-    return Record(origin, {}, f": expected an object such as {expected}, found {str(value)[:60]}")
+    return RawRow(origin, {}, f": expected an object such as {expected}, found {str(value)[:60]}")
 
 
-def _large_array(file: IO[str], path: Path) -> Iterator[Record]:
+def _large_array(file: IO[str], path: Path) -> Iterator[RawRow]:
     source = _RowBytes(file, path)
 
     def events() -> Iterator[tuple[str, Any]]:
@@ -146,7 +146,7 @@ class _RowBytes:
         return self.file.read(size).encode()
 
 
-def _unwrap(record: Record, is_column: HeaderTest) -> Iterator[Record]:
+def _unwrap(record: RawRow, is_column: HeaderTest) -> Iterator[RawRow]:
     """The rows of a file that is one object: wrapped rows, columns of values, or a single row."""
     document = record.values
     tables = [
@@ -173,7 +173,7 @@ def _unwrap(record: Record, is_column: HeaderTest) -> Iterator[Record]:
         yield record
         return
     name = record.origin.rpartition(", line")[0]
-    yield from (Record(f"{name}, row {number}", row) for number, row in enumerate(rows, 1))
+    yield from (RawRow(f"{name}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
 def _is_columns(document: Row) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from i2_hf.errors import DataError
 
 if TYPE_CHECKING:
-    from i2_hf.data.readers.table import Record
+    from i2_hf.data.readers.table import RawRow
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_NESTING = 32
@@ -25,7 +25,7 @@ def check_unpacked_size(path: Path, size: int, share: int = 1) -> None:
         )
 
 
-def check_row(record: "Record") -> "Record":
+def check_row(record: "RawRow") -> "RawRow":
     level: list[Any] = [record.values]
     size = 0
     for _ in range(MAX_NESTING + 1):

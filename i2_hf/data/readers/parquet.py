@@ -7,11 +7,11 @@ from typing import Any
 from i2_hf.data.example import Row
 from i2_hf.data.readers import limits
 from i2_hf.data.readers.streams import open_seekable
-from i2_hf.data.readers.table import HeaderTest, Record
+from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.errors import DataError
 
 
-def read_parquet(path: Path, is_column: HeaderTest) -> Iterator[Record]:
+def read_parquet(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -34,7 +34,7 @@ def read_parquet(path: Path, is_column: HeaderTest) -> Iterator[Record]:
             for batch in batches() if is_small else ():
                 limits.check_unpacked_size(path, size := size + _unpacked_size(batch))
             rows = (row for batch in batches() for row in _rows(batch, path))
-            yield from (Record(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+            yield from (RawRow(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise DataError(f"{path} is damaged, or is not a Parquet file: {error}") from error
 

@@ -13,7 +13,7 @@ HeaderTest = Callable[[str], bool]
 HEADER_SEARCH_ROWS = 30
 
 
-class Record(NamedTuple):
+class RawRow(NamedTuple):
     origin: str  # the file and line, for messages
     values: Row
     problem: str = ""  # why it could not be read, as it follows `origin` in a message
@@ -27,7 +27,7 @@ def header_score(cells: Sequence[Any], is_column: HeaderTest) -> tuple[int, int]
     return known, len(filled)
 
 
-def name_cells(rows: Iterable[tuple[str, Sequence[Any]]], is_column: HeaderTest) -> Iterator[Record]:
+def name_cells(rows: Iterable[tuple[str, Sequence[Any]]], is_column: HeaderTest) -> Iterator[RawRow]:
     """`rows` are (origin, cells). Blank rows and repeats of the header hold no data."""
     filled = _without_blank_rows(rows)
     top = list(islice(filled, HEADER_SEARCH_ROWS))
@@ -52,7 +52,7 @@ def name_cells(rows: Iterable[tuple[str, Sequence[Any]]], is_column: HeaderTest)
         if list(cells) != list(header):
             padded = chain(cells, [""] * len(names))
             named = zip(names, header, padded, strict=False)
-            yield Record(origin, {n: v for n, h, v in named if not (_blank(h) and _blank(v))})
+            yield RawRow(origin, {n: v for n, h, v in named if not (_blank(h) and _blank(v))})
 
 
 def _column_names(header: Sequence[Any], origin: str, is_column: HeaderTest) -> list[str]:

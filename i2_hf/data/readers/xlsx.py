@@ -11,13 +11,13 @@ from xml.parsers import expat
 from i2_hf.data.readers.cell_formats import shown
 from i2_hf.data.readers.limits import check_unpacked_size
 from i2_hf.data.readers.streams import open_seekable
-from i2_hf.data.readers.table import HEADER_SEARCH_ROWS, HeaderTest, Record, header_score, name_cells
+from i2_hf.data.readers.table import HEADER_SEARCH_ROWS, HeaderTest, RawRow, header_score, name_cells
 from i2_hf.errors import DataError, DataWarning
 
 _MEMORY_FACTOR = 4  # openpyxl holds all of a workbook's text, and copies of the longest
 
 
-def read_xlsx(path: Path, is_column: HeaderTest) -> Iterator[Record]:
+def read_xlsx(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     from openpyxl.reader.excel import ExcelReader
 
     with open_seekable(path) as file:
