@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import i2_hf
 from i2_hf.backends.batching import gather
-from i2_hf.metrics.scores import ece
+from i2_hf.metrics.figures import calibration_errors
 from i2_hf.modeling import answerer_of
 
 TOKENS = (1, 2, 4)
@@ -34,7 +34,8 @@ def main(probe: str, data: str, limit: int = 600) -> None:
     series |= zip([*(f"After token {n}" for n in TOKENS), "Whole answer"], columns, strict=True)
     print(f"{len(rows):,} answers, median {np.median([len(r.completion.content) for r in rows]):.0f} tokens")
     for name, confidence in series.items():
-        print(f"| {name} | {roc_auc_score(correct, confidence):.3f} | {ece(confidence, correct):.3f} |")
+        ece = calibration_errors(confidence, correct)["ece"]
+        print(f"| {name} | {roc_auc_score(correct, confidence):.3f} | {ece:.3f} |")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m benchmarks.sentences DATA
 
 DATA has a folder of splits for each dataset that the page names. A result that sentences.jsonl holds is
-not computed again. The ready-made probe's come from `model_cards.grounding_probe`.
+not computed again. The ready-made probe's come from `recipes.grounding_probe`.
 """
 
 import sys
@@ -11,14 +11,14 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import grounding_rows
 from benchmarks.paper import cells
 from benchmarks.paper.markdown import number, spread, table
 from benchmarks.paper.pages import PROJECT, fill
 from benchmarks.truth.tables import estimate
 from i2_hf import InternalInspectorForCausalLM, collect_states, evaluate_probe
-from i2_hf.report import wording
+from i2_hf.report import formatting
 from i2_hf.training.fitting import train_quietly
-from model_cards import grounding_rows
 
 RESULTS = Path(__file__).parent / "results"
 READER, SMALL_READER = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
@@ -65,7 +65,7 @@ class Tables:
             own = self.results[READY_MADE[name]]["sentences"]
             return [
                 label,
-                *(number(side["auroc"]) for side in wording.sides(own).values()),
+                *(number(side["auroc"]) for side in formatting.sides(own).values()),
                 number(own["ece"]),
             ]
 
@@ -89,7 +89,7 @@ class Tables:
 
     def _in_full(self, name: str, levels: int = 2) -> str:
         def parts() -> Iterator[str]:
-            for lead, header, rows, _ in wording.sections(self.results[name])[:levels]:
+            for lead, header, rows, _ in formatting.sections(self.results[name])[:levels]:
                 yield from (lead, table(header, rows))
 
         return "\n\n".join(parts())
@@ -97,7 +97,7 @@ class Tables:
     def _beside_overlap(self, names: list[str]) -> str:
         def row(name: str) -> list[str]:
             own = self.results[name]["sentences"]
-            overlap = next(iter(wording.best_rivals(own).values()))
+            overlap = next(iter(formatting.best_rivals(own).values()))
             gain, sides = spread(estimate(overlap, "auroc_gain"), "+"), (own, overlap)
             inside = " / ".join(number(side["auroc_within"]) for side in sides)
             aurocs = [number(side["auroc"]) for side in sides]

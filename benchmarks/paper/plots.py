@@ -7,7 +7,8 @@ from benchmarks.paper.cells import arrays, candidates
 from benchmarks.paper.lin import LABELS
 from benchmarks.paper.results import Answers
 from i2_hf.methods.comparison import CANDIDATE_BINS
-from i2_hf.metrics.scores import equal_mass_bins, reliability
+from i2_hf.metrics.figures import equal_mass_means
+from i2_hf.metrics.scores import reliability
 from i2_hf.report.plots import Plot
 
 _SHOWN = {
@@ -80,7 +81,8 @@ def candidate_reliability(datasets: list[Answers]) -> Plot:
         histogram.set(xlabel="Probability", ylabel="Share", ylim=(0, 0.7))
         if found := [candidates(own.cells[name]) for own in datasets if name in own.cells]:
             bins = reliability(*map(np.concatenate, zip(*found, strict=True)), CANDIDATE_BINS)
-            share, x, y = np.divide(bins.rows, sum(bins.rows)), *np.array(bins[1:])
+            share = np.divide(bins["rows"], sum(bins["rows"]))
+            x, y = np.array(bins["confidence"]), np.array(bins["accuracy"])
             used = share > 0
             curve.scatter(x[used], y[used], s=4 + 400 * share[used], color="#0b62a4", clip_on=False)
             width = 1 / CANDIDATE_BINS
@@ -99,9 +101,13 @@ def shift_curves(sets: dict[str, Answers]) -> Plot:
         for name in (name for name in _CURVES if name in own.cells):
             confidence, correct = candidates(own.cells[name])
             if (stated := ~np.isnan(confidence)).any():
-                bins = equal_mass_bins(confidence[stated], correct[stated], 8)
+                ties = np.unique(confidence[stated], return_inverse=True)[1]
+                x, y = (
+                    equal_mass_means(np.bincount(ties), np.bincount(ties, values[stated]), 8)
+                    for values in (confidence, correct)
+                )
                 style = {"color": _CURVES[name], "markersize": 4, "label": name, "clip_on": False}
-                axes.plot(bins.confidence, bins.accuracy, "o-", **style)
+                axes.plot(x, y, "o-", **style)
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence")
         axes.set_title(LABELS[label], fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)

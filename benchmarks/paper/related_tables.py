@@ -10,7 +10,7 @@ from benchmarks.paper.cells import arrays, candidates
 from benchmarks.paper.markdown import number, spread, table
 from benchmarks.paper.results import Answers, mean
 from i2_hf.methods.comparison import CANDIDATE_BINS
-from i2_hf.metrics.scores import ece
+from i2_hf.metrics.figures import calibration_errors
 
 
 class RelatedTables:
@@ -77,7 +77,10 @@ def _accuracy_and_ece(datasets: Sequence[Answers], name: str) -> str:
     if not all(name in own.cells for own in datasets):
         return "–"
     cells = [own.cells[name] for own in datasets]
-    figures = [(arrays(cell)[1].mean(), ece(*candidates(cell), CANDIDATE_BINS)) for cell in cells]
+    figures = [
+        (arrays(cell)[1].mean(), calibration_errors(*candidates(cell), CANDIDATE_BINS)["ece"])
+        for cell in cells
+    ]
     return " / ".join(map(number, np.mean(figures, 0)))
 
 

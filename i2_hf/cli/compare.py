@@ -1,10 +1,9 @@
 """`compare`."""
 
 import json
-from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,11 +20,8 @@ from i2_hf.cli.printing import print_table, say
 from i2_hf.data.corpus import read_corpus
 from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.errors import SettingError
-from i2_hf.metrics.records import Figure
-from i2_hf.report import wording
-
-if TYPE_CHECKING:
-    from i2_hf.methods.records import ComparedMethod, ComparedMethods
+from i2_hf.metrics.result_types import Comparison
+from i2_hf.report import formatting
 
 # Written out, as `i2_hf.methods` imports PyTorch. A test holds it to `METHODS`.
 _METHODS = (
@@ -91,73 +87,44 @@ def compare(
 def _method_options(
     names: Collection[str], corpus: list[str] | None, translators: list[str] | None
 ) -> dict[str, dict[str, Any]]:
-    options: dict[str, dict[str, Any]] = defaultdict(dict)
-
-    def give(flag: str, method: str, **option: Any) -> None:
-        users = [name for name in (method, "candidates-combo") if name in names]
-        if not users:
+    given: list[tuple[str, str, dict[str, Any]]] = []
+    if corpus:
+        documents = [{"text": text} for text in read_corpus(list(map(Path, corpus)))]
+        given.append(("--corpus", "candidates-retrieval", {"corpus": documents}))
+    if translators:
+        given.append(("--translator", "candidates-paraphrases", {"translators": translators}))
+    options: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for flag, method, option in given:
+        if not (users := options.keys() & {method, "candidates-combo"}):
             raise SettingError(f"{flag} is for {method} and candidates-combo. Name one with --methods.")
         for name in users:
             options[name] |= option
-
-    if corpus:
-        documents = read_corpus(list(map(Path, corpus)))
-        give("--corpus", "candidates-retrieval", corpus=[{"text": text} for text in documents])
-    if translators:
-        give("--translator", "candidates-paraphrases", translators=translators)
     return options
 
 
-def _print(results: "ComparedMethods") -> None:
-    say(wording.headline(results))
+def _print(results: Comparison) -> None:
     ranked = sorted(results["methods"].items(), key=lambda item: -(item[1]["auroc"] or 0))
     rivals = (results["better_logprob"], "no-states")
-    print_table(
-        ["Method", "AUROC", *(f"Gain over {rival}" for rival in rivals), "ECE", "Brier", "Tokens", "ms"],
-        (
-            [
-                name,
-                *_figures(own, "auroc"),
-                *_gains(own, rivals),
-                *_figures(own, "ece", "brier"),
-                *_costs(own),
-            ]
-            for name, own in ranked
-            if not own["changes_answer"]
-        ),
-    )
-    if changing := [(name, own) for name, own in ranked if own["changes_answer"]]:
+    judging, picking = [], []
+    for name, figures in ranked:
+        auroc, ece = formatting.figure(figures["auroc"]), formatting.figure(figures["ece"])
+        cost = figures["cost"]
+        costs = [f"{cost['extra_tokens_per_answer']:.0f}", f"{1000 * cost['seconds_per_answer']:.0f}"]
+        if figures["changes_answer"]:
+            candidate_ece = formatting.figure(figures.get("candidate_ece"))
+            picking.append([name, f"{figures['answer_accuracy']:.1%}", auroc, ece, candidate_ece, *costs])
+        else:
+            differences = map(figures["versus"].get, rivals)
+            gains = [formatting.estimate(one, "auroc", "+") if one else "" for one in differences]
+            judging.append([name, auroc, *gains, ece, formatting.figure(figures["brier"]), *costs])
+
+    say(formatting.headline(results))
+    gains = [f"Gain over {rival}" for rival in rivals]
+    print_table(["Method", "AUROC", *gains, "ECE", "Brier", "Tokens", "ms"], judging)
+    if picking:
         say("These pick their own answers, so their figures are of those:")
-        print_table(
-            ["Method", "Right", "AUROC", "ECE", "Candidates' ECE", "Tokens", "ms"],
-            (
-                [
-                    name,
-                    f"{own['answer_accuracy']:.1%}",
-                    *_figures(own, "auroc", "ece"),
-                    wording.figure(own.get("candidate_ece")),
-                    *_costs(own),
-                ]
-                for name, own in changing
-            ),
-        )
-    for name, own in ranked:
-        if own["unreadable"]:
-            say(f"{name}: {own['unreadable']:,} replies were no confidence, and its figures leave them out.")
+        print_table(["Method", "Right", "AUROC", "ECE", "Candidates' ECE", "Tokens", "ms"], picking)
+    for name, figures in ranked:
+        if count := figures["unreadable"]:
+            say(f"{name}: {count:,} replies were no confidence, and its figures leave them out.")
     say("Brackets are paired 95% intervals. Tokens and ms are the cost of an answer, on top of writing it.")
-
-
-def _gains(own: "ComparedMethod", rivals: Collection[str]) -> list[str]:
-    gains = map(own["versus"].get, rivals)
-    return [wording.estimate(gain, "auroc", "+") if gain else "" for gain in gains]
-
-
-def _figures(own: "ComparedMethod", *names: Figure) -> list[str]:
-    return [wording.figure(own.get(name)) for name in names]
-
-
-def _costs(own: "ComparedMethod") -> list[str]:
-    return [
-        f"{own['cost']['extra_tokens_per_answer']:.0f}",
-        f"{1000 * own['cost']['seconds_per_answer']:.0f}",
-    ]

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from i2_hf.metrics.records import Results
-from i2_hf.report import wording
+from i2_hf.metrics.result_types import Results
+from i2_hf.report import formatting
 
 if TYPE_CHECKING:
     from i2_hf.inference.outputs import Answer, Sentence
@@ -48,9 +48,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def print_results(results: Results | None, abstention: "Abstention | None") -> None:
     if not results:
         return
-    sections = wording.sections(results, abstention)
+    sections = formatting.sections(results, abstention)
     if by := results.get("by"):
-        sections.append(wording.breakdown(by["column"], by["groups"], results))
+        sections.append(formatting.breakdown(by["column"], by["groups"], results))
     for number, (lead, header, rows, notes) in enumerate(sections):
         say("\n" * bool(number and sections[number - 1].notes) + lead)
         # An interval goes under its figure where the table would not fit the terminal otherwise.

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from i2_hf.collection.collector import Collector, Decoding, labelled
 from i2_hf.collection.dataset import StateDataset, identities
@@ -17,13 +17,13 @@ from i2_hf.errors import CalibrationWarning, DataError, DataWarning, DriftWarnin
 from i2_hf.labeling.base import Labeler
 from i2_hf.labeling.graders import is_built_in
 from i2_hf.labeling.sources import GraderChoice, find_labeler, usable_rows
-from i2_hf.metrics.records import Results
+from i2_hf.metrics.result_types import Results
 from i2_hf.metrics.summary import summarize_groups
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.drift import UNFAMILIAR
 from i2_hf.probe.familiarity import looks_unfamiliar
 from i2_hf.probe.scorer import Confidences
-from i2_hf.report.records import Listed, ProbeRecord, Shaded
+from i2_hf.report.page import Listed, Shaded, write_report
 from i2_hf.runtime import processes
 from i2_hf.storage.protection import check_not_input
 from i2_hf.training.results import outcomes_of, results_of, sentence_outcomes
@@ -89,10 +89,8 @@ def evaluate_probe(
         values = group_values([row.example.row for row in rows.rows], by)
         results["by"] = {"column": by, "groups": summarize_groups(answers, values)}
     if report is not None and processes.is_main():
-        from i2_hf.report.page import write_report
-
-        listed, config = list(_listed(rows, scored)), cast(ProbeRecord, model.config.to_dict())
-        write_report(Path(report), results, answers, sentences, listed, config, rows.provenance.data)
+        listed = list(_listed(rows, scored))
+        write_report(Path(report), results, answers, sentences, listed, model.config, rows.provenance.data)
     return results
 
 

@@ -6,30 +6,31 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from i2_hf.backends.hooks import watch
 from i2_hf.collection.collector import Collector
-from i2_hf.collection.dataset import StateDataset, identities
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.collection.splitting import plan_splits
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
-from i2_hf.errors import CalibrationWarning, DataError, DataWarning, DriftWarning, SettingError
+from i2_hf.errors import DataError, DataWarning, DriftWarning, SettingError
 from i2_hf.evaluation.evaluate import labeler_for
 from i2_hf.labeling.graders import GraderFunction
 from i2_hf.methods import Method, Prediction, check_name, create_method, known_names
 from i2_hf.methods.probes import saved_probe
-from i2_hf.methods.records import ComparedMethods, Cost
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.scores import ece
+from i2_hf.metrics.figures import calibration_errors
+from i2_hf.metrics.result_types import Comparison
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
 
 LOGPROBS, NO_STATES = ("logprob", "mean-logprob"), "no-states"
 SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}
 CANDIDATE_BINS = 20
+_FEWEST_UNSEEN = 10
 # They suit any data, and none takes many times longer than answering does. The rest run when named.
 _QUICK = (
     *("raw-probability", "logprob", "mean-logprob", "entropy", "temperature", "self-evaluation", "ccs"),
@@ -51,14 +52,15 @@ def compare(
     cache_dir: str | os.PathLike[str] | None = None,
     max_new_tokens: int | None = None,
     **reading: Any,
-) -> ComparedMethods:
+) -> Comparison:
     """Fit `methods` on three quarters of `data`, and measure them on the rest.
 
     `model` gives the language model and the prompt. `methods` are names from `i2_hf.methods.METHODS`
     or `register_method`, or "all" for each that suits the data. "logprob", "mean-logprob" and
     "no-states" are always among them, and `better_logprob` in the result names one of the first two.
     `options` has those of `create_method`, by method. `probes` are trained probes, or their folders
-    or Hub ids, and are measured as they are. The rest is as for `collect_states`.
+    or Hub ids, and are measured as they are. Rows that trained or calibrated one of them measure no
+    method, and `seen_in_training` counts them. The rest is as for `collect_states`.
 
     Example:
         results = compare(model, "questions.csv", methods=["probe"])
@@ -71,37 +73,43 @@ def compare(
         raise SettingError(f"There are options for {sorted(unused)}, which `methods` does not name.")
     plan = plan_splits(data.examples, SHARES, seed)
     fresh = _usable(model, names, options or {}, data.examples)
-    inspectors = _named_probes(model, probes)
-    saved = {name: saved_probe(model, inspector) for name, inspector in inspectors.items()}
-    for name, inspector in inspectors.items():
-        if inspector.config.sentences != long_answers:
-            own, found = ("sentences", "short") if inspector.config.sentences else ("whole answers", "long")
-            raise DataError(f"{name} is a probe for {own}, and this data has {found} answers. Leave it out.")
+    inspectors = _named_probes(model, probes, long_answers)
+    all_methods = fresh | {name: saved_probe(model, inspector) for name, inspector in inspectors.items()}
+    identities = [example.identity for example in data.examples]
+    questions = {name: {identities[row] for row in rows} for name, rows in plan.items()}
+    seen = {identity for inspector in inspectors.values() for identity in inspector.seen_rows.fitted}
+    questions["test"] -= seen
+    left_out = _count_seen([identities[row] for row in plan["test"]], seen)
 
     # One pass caches the states of every method.
-    wide = _reading_for(model, (fresh | saved).values(), long_answers)
-    answered = Collector(wide, labeler_for(wide, data, grader), cache_dir, max_new_tokens).collect(
-        data, for_training=True
-    )
-    splits = {name: answered.select(rows) for name, rows in plan.items()}
-    test = splits["test"]
+    wide = _reading_for(model, all_methods.values(), long_answers)
+    collector = Collector(wide, labeler_for(wide, data, grader), cache_dir, max_new_tokens)
+    answered = collector.collect(data, for_training=True)
+    # By question and not by row number, as answers that got no label are gone.
+    splits = {
+        name: answered.select(i for i, example in enumerate(answered.examples) if example.identity in asked)
+        for name, asked in questions.items()
+    }
+    if not (test := splits["test"]):
+        raise DataError("None of the answers to test on got a label. Check the grader.")
     for name, inspector in inspectors.items():
-        _warn_if_unfair(name, inspector, test)
+        if any((inspector.config.prompts or {}).get(t) != p for t, p in test.provenance.prompts.items()):
+            warnings.warn(f"{name} was trained with another prompt, and may do worse here.", DriftWarning, 2)
 
     predictions, costs = {}, {}
-    for name, method in (fresh | saved).items():
+    for name, method in all_methods.items():
         predictions[name], costs[name] = measure(method, test, splits if name in fresh else None)
-    scores = {name: scores_of(own) for name, own in predictions.items()}
+    scores = {name: scores_of(answers) for name, answers in predictions.items()}
     picking = (name for name, method in fresh.items() if method.changes_answer)
     labels = {name: np.array([bool(one.correct) for one in predictions[name]]) for name in picking}
-    results = cast(ComparedMethods, compare_scores(scores, test.correct, labels, test.groups))
-    for name, method in (fresh | saved).items():
-        figures = results["methods"][name]
-        figures["changes_answer"], figures["cost"] = method.changes_answer, costs[name]
+    results = compare_scores(scores, test.correct, labels, test.groups)
+    for name, figures in results["methods"].items():
+        figures.update({"changes_answer": all_methods[name].changes_answer, "cost": costs[name]})
         if candidates := [candidate for one in predictions[name] for candidate in one.candidates]:
             _, probabilities, correct = zip(*candidates, strict=True)
-            figures["candidate_ece"] = ece(probabilities, correct, CANDIDATE_BINS)
+            figures["candidate_ece"] = calibration_errors(probabilities, correct, CANDIDATE_BINS)["ece"]
     results["better_logprob"] = max(LOGPROBS, key=lambda name: results["methods"][name]["auroc"] or 0)
+    results["seen_in_training"] = left_out
     return results
 
 
@@ -116,12 +124,13 @@ def method_names(methods: str | Sequence[str] | None) -> dict[str, bool]:
 
 def measure(
     method: Method, test: StateDataset, splits: Mapping[str, StateDataset] | None
-) -> tuple[list[Prediction], Cost]:
+) -> tuple[list[Prediction], dict[str, float]]:
     """Fit on `splits`, if given, and answer. The costs are on top of the model's own answer."""
     start = time.perf_counter()
     if splits is not None:
         method.fit(splits)
-    fitted, tokens = time.perf_counter(), []
+    fitted = time.perf_counter()
+    tokens = []
     reader = getattr(method, "reader", method.model.reader)
     with watch(
         [reader.model.get_input_embeddings()], lambda _, output: tokens.append(output.shape[:-1].numel())
@@ -159,8 +168,8 @@ def _usable(
             if by_name:
                 raise
             left_out[str(error)].append(name)
-    for reason, own in left_out.items():
-        warnings.warn(f"Left out {', '.join(own)}. {reason}", DataWarning, stacklevel=3)
+    for reason, unsuited in left_out.items():
+        warnings.warn(f"Left out {', '.join(unsuited)}. {reason}", DataWarning, stacklevel=3)
     return methods
 
 
@@ -180,27 +189,26 @@ def _reading_for(
 
 
 def _named_probes(
-    model: InternalInspectorForCausalLM, probes: Sequence[Any]
+    model: InternalInspectorForCausalLM, probes: Sequence[Any], long_answers: bool
 ) -> dict[str, InternalInspectorForCausalLM]:
     named = {}
     for number, probe in enumerate([probes] if isinstance(probes, str | os.PathLike) else probes, 1):
-        if isinstance(probe, InternalInspectorForCausalLM):
-            named[f"probe {number}"] = probe
-        else:
+        name = f"probe {number}"
+        if not isinstance(probe, InternalInspectorForCausalLM):
             name = f"./{probe}" if str(probe) in known_names() else str(probe)
-            named[name] = InternalInspectorForCausalLM.from_pretrained(probe, model.language_model)
+            probe = InternalInspectorForCausalLM.from_pretrained(probe, model.language_model)
+        if probe.config.sentences != long_answers:
+            unit, kind = ("whole answers", "long") if long_answers else ("sentences", "short")
+            raise DataError(f"{name} is a probe for {unit}, and this data has {kind} answers. Leave it out.")
+        named[name] = probe
     return named
 
 
-def _warn_if_unfair(name: str, probe: InternalInspectorForCausalLM, test: StateDataset) -> None:
-    if seen := probe.seen_rows.fitted & identities(test):
-        warnings.warn(
-            f"{len(seen):,} of the {len(test):,} test questions trained or calibrated {name}, so its "
-            "figures are too good. Compare on other questions.",
-            CalibrationWarning,
-            stacklevel=3,
-        )
-    if any((probe.config.prompts or {}).get(task) != own for task, own in test.provenance.prompts.items()):
-        warnings.warn(
-            f"{name} was trained with another prompt, and may do worse here.", DriftWarning, stacklevel=3
-        )
+def _count_seen(test: Sequence[str], seen: set[str]) -> int:
+    """How many of the `test` questions fitted a given probe, which would look too good on them."""
+    if count := sum(identity in seen for identity in test):
+        problem = f"{count:,} of the {len(test):,} test rows trained or calibrated a probe that was given"
+        if len(test) - count < _FEWEST_UNSEEN:
+            raise DataError(f"{problem}, and too few remain. Compare on other questions.")
+        warnings.warn(f"{problem}. They are left out of every method's figures.", DataWarning, stacklevel=3)
+    return count

@@ -9,8 +9,8 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from i2_hf.metrics.records import Estimates, Figure
-from i2_hf.metrics.resamples import Figures
+from i2_hf.metrics.figures import Figures
+from i2_hf.metrics.result_types import Estimates, Figure
 from i2_hf.metrics.scores import Bools, Floats, numbered
 
 RESAMPLES = 1000

@@ -1,25 +1,16 @@
-"""Calibration errors and the curves of the plots, from confidences and labels."""
-
-from typing import NamedTuple
+"""Confidences and labels: their checks, and the curves that the plots draw."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from i2_hf.errors import DataError, SettingError
+from i2_hf.errors import DataError
+from i2_hf.metrics.result_types import Reliability
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 HIGH_CONFIDENCE = 0.8
-ECE_BINS, MAD_BINS = 10, 20
-
-
-class Bins(NamedTuple):
-    """The size and means of each bin of confidence. An empty bin's means are 0."""
-
-    rows: list[int]
-    confidence: list[float]
-    accuracy: list[float]
+ECE_BINS = 10
 
 
 def checked(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Bools]:
@@ -42,35 +33,33 @@ def numbered(names: ArrayLike) -> NDArray[np.intp]:
     return np.argsort(np.argsort(first))[numbers]
 
 
-def _check_bins(n_bins: int) -> None:
-    if n_bins < 1 or n_bins != int(n_bins):
-        raise SettingError(f"The number of bins must be a whole number of at least 1, got {n_bins}.")
-
-
 def bin_numbers(confidence: Floats, n_bins: int) -> NDArray[np.intp]:
     """Bins of equal width, closed on the right."""
     # Edges by division, because linspace gives 0.30000000000000004.
     return np.searchsorted(np.arange(1, n_bins) / n_bins, confidence, side="left")
 
 
-def reliability(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS) -> Bins:
-    confidences, labels = checked(confidence, correct)
-    _check_bins(n_bins)
-    bins = bin_numbers(confidences, n_bins)
-    count = np.bincount(bins, minlength=n_bins)
-    means = (np.bincount(bins, x, n_bins) / count.clip(min=1) for x in (confidences, labels))
-    return Bins(count.tolist(), *(mean.tolist() for mean in means))
+def reliability(
+    confidence: Floats, correct: Bools, n_bins: int = ECE_BINS, groups: ArrayLike | None = None
+) -> Reliability:
+    """An empty bin's means are 0. The rows of one of `groups` are taken to err together."""
+    bins = bin_numbers(confidence, n_bins)
+    rows = np.bincount(bins, minlength=n_bins)
+    group = np.arange(len(bins)) if groups is None else numbered(groups)
+    return Reliability(
+        rows=rows.tolist(),
+        confidence=(np.bincount(bins, confidence, n_bins) / rows.clip(min=1)).tolist(),
+        accuracy=(np.bincount(bins, correct, n_bins) / rows.clip(min=1)).tolist(),
+        independent_rows=[_independent_rows(correct[bins == n], group[bins == n]) for n in range(n_bins)],
+    )
 
 
-def independent_rows(confidence: Floats, correct: Bools, groups: ArrayLike) -> list[float]:
-    """How many independent rows would pin each bin's accuracy down as well as these, which come in groups."""
-    bins, group, sizes = bin_numbers(confidence, ECE_BINS), numbered(groups), []
-    for own in (bins == number for number in range(ECE_BINS)):
-        errors = correct[own] - correct[own].sum() / max(1, own.sum())
-        together = np.square(np.bincount(group[own], errors)).sum()
-        shrunk = own.sum() * np.square(errors).sum() / together if together > 1e-9 else len(set(group[own]))
-        sizes.append(float(min(shrunk, own.sum())))
-    return sizes
+def _independent_rows(correct: Bools, group: NDArray[np.intp]) -> float:
+    """How many independent rows would pin the accuracy down as well as these, which come in groups."""
+    errors = correct - correct.sum() / max(1, len(correct))
+    together = np.square(np.bincount(group, errors)).sum()
+    shrunk = len(correct) * np.square(errors).sum() / together if together > 1e-9 else len(set(group))
+    return float(min(shrunk, len(correct)))
 
 
 def wilson_interval(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
@@ -78,36 +67,6 @@ def wilson_interval(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
     prior = 1.96**2 / rows
     centre, half = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
     return (centre - half) / (1 + prior), (centre + half) / (1 + prior)
-
-
-def ece(confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS) -> float:
-    """Expected calibration error: the mean gap between confidence and accuracy over the bins."""
-    bins = reliability(confidence, correct, n_bins)
-    gaps = np.abs(np.subtract(bins.confidence, bins.accuracy))
-    return float(np.average(gaps, weights=bins.rows))
-
-
-def mse(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """The mean squared error of the confidence, or Brier score."""
-    confidences, labels = checked(confidence, correct)
-    return float(np.mean((confidences - labels) ** 2))
-
-
-def equal_mass_bins(confidence: ArrayLike, correct: ArrayLike, n_bins: int = MAD_BINS) -> Bins:
-    """Rows of one confidence share their accuracy, so that the rows' order has no say."""
-    confidences, labels = checked(confidence, correct)
-    _check_bins(n_bins)
-    values, groups, sizes = np.unique(confidences, return_inverse=True, return_counts=True)
-    starts = np.unique(np.arange(n_bins) * len(labels) // n_bins)
-    count = np.diff(starts, append=len(labels))
-    in_order = (np.repeat(x, sizes) for x in (values, np.bincount(groups, labels) / sizes))
-    return Bins(count.tolist(), *((np.add.reduceat(x, starts) / count).tolist() for x in in_order))
-
-
-def mad(confidence: ArrayLike, correct: ArrayLike, n_bins: int = MAD_BINS) -> float:
-    """Mean absolute deviation (Lin et al. 2022): the mean gap over bins of equal mass."""
-    bins = equal_mass_bins(confidence, correct, n_bins)
-    return float(np.mean(np.abs(np.subtract(bins.confidence, bins.accuracy))))
 
 
 def risk_coverage(score: Floats, correct: Bools) -> tuple[Floats, Floats]:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from i2_hf.metrics.bootstrap import RESAMPLES, Draws, Scores, difference, draw, estimates
-from i2_hf.metrics.records import Comparison, Counts, Estimates, MethodResults, Results, SentenceResults
-from i2_hf.metrics.scores import Bools, Floats, independent_rows, numbered, reliability
+from i2_hf.metrics.result_types import Comparison, Counts, Estimates, Results, SentenceResults
+from i2_hf.metrics.scores import Bools, Floats, numbered, reliability
 
 _MOST_GROUPS = 100
 _OF_RANKS = ("auroc", "auroc_within", "auc_pr")
@@ -45,10 +45,8 @@ class Outcomes:
 def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> Results:
     """`outcomes` has the rival "logprob", which is the baseline."""
     probe, rivals = _beside_rivals(outcomes, resamples)
-    baseline = rivals["logprob"]
-    probe["auroc_gain"] = baseline["auroc_gain"]
-    probe["intervals"]["auroc_gain"] = baseline["intervals"]["auroc_gain"]
-    results = cast(Results, {**_counts(outcomes.correct), **probe, "baseline": baseline, "rivals": rivals})
+    results = cast(Results, {**_counts(outcomes.correct), **probe, "rivals": rivals})
+    results["baseline"] = rivals["logprob"]
     if outcomes.abstained is not None:
         shown = outcomes.correct[~outcomes.abstained]
         results["coverage"] = len(shown) / len(outcomes.correct)
@@ -57,7 +55,8 @@ def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> Results:
 
 
 def summarize_sentences(sentences: Outcomes, resamples: int = RESAMPLES) -> SentenceResults:
-    (probe, rivals), bad = _beside_rivals(sentences, resamples), ~sentences.correct
+    probe, rivals = _beside_rivals(sentences, resamples)
+    bad = ~sentences.correct
     counts = {"n": len(bad), "sources": len(set(sentences.groups)), "bad_share": float(bad.mean())}
     results = cast(SentenceResults, {**counts, **probe, "rivals": rivals})
     if (flagged := sentences.abstained) is not None:
@@ -89,17 +88,17 @@ def compare_scores(
     `groups` names each row's question or source: its rows are resampled, and ranked, together.
     """
     labels = dict.fromkeys(scores, correct) | dict(own_labels or {})
-    draws = {name: draw(own, labels[name], groups=groups, within=groups) for name, own in scores.items()}
+    draws = {name: draw(scores[name], labels[name], groups=groups, within=groups) for name in scores}
     methods = {
-        name: MethodResults(
-            **estimates(own),
-            answer_accuracy=float(labels[name].mean()),
-            unreadable=int(np.isnan(scores[name].confidence).sum()),
-            versus={other: estimates(difference(own, draws[other])) for other in draws if other != name},
-        )
-        for name, own in draws.items()
+        name: {
+            **estimates(drawn),
+            "answer_accuracy": float(labels[name].mean()),
+            "unreadable": int(np.isnan(scores[name].confidence).sum()),
+            "versus": {other: estimates(difference(drawn, draws[other])) for other in draws if other != name},
+        }
+        for name, drawn in draws.items()
     }
-    return Comparison(**_counts(correct), methods=methods)
+    return cast(Comparison, {**_counts(correct), "methods": methods})
 
 
 def _beside_rivals(outcomes: Outcomes, resamples: int) -> tuple[Estimates, dict[str, Estimates]]:
@@ -113,13 +112,7 @@ def _beside_rivals(outcomes: Outcomes, resamples: int) -> tuple[Estimates, dict[
     def described(draws: Draws, confidence: Floats | None) -> Estimates:
         found = estimates(draws)
         if confidence is not None:
-            bins = reliability(confidence, correct)
-            found["reliability"] = {
-                "rows": bins.rows,
-                "confidence": bins.confidence,
-                "accuracy": bins.accuracy,
-                "independent_rows": independent_rows(confidence, correct, groups),
-            }
+            found["reliability"] = reliability(confidence, correct, groups=groups)
         return found
 
     probe, rivals = drawn(outcomes.logit, outcomes.confidence), {}

@@ -9,7 +9,7 @@ from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
 from i2_hf.probe.calibration import check_method
-from i2_hf.probe.record import Abstention, Calibration, Training
+from i2_hf.probe.record import Abstention, Calibration, Training, with_defaults, with_rivals
 from i2_hf.prompting.prompts import PromptSettings, default_prompt
 
 FORMAT_VERSION = 2
@@ -116,6 +116,10 @@ class InternalInspectorConfig(PreTrainedConfig):
             )
         if self.language_model:
             self.layers = _layer_numbers(self.layers, self.language_model["num_hidden_layers"])
+        if isinstance(self.training, dict):
+            self.training = with_defaults(self.training)
+        if self.results and "baseline" in self.results and "rivals" not in self.results:
+            self.results = with_rivals(self.results)
         super().__post_init__(**kwargs)
 
     @property

@@ -1,6 +1,6 @@
 """What training writes into a probe's config. They are plain JSON, read as `config.calibration["probe"]`."""
 
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic checks only this kind.
 
@@ -55,3 +55,26 @@ class Training(TypedDict):
     longest_answer: NotRequired[int]  # in tokens
     missing_states: NotRequired[dict[str, list[int]]]  # by state type, the layers that have none to read
     pairs: NotRequired[int]  # how many answers were made up from the references
+
+
+def with_defaults(training: Training) -> Training:
+    """Fill in the fields that earlier releases did not write."""
+    defaults: Any = {
+        "calibration_data": [],
+        "labels": {"marks" if training.get("marks") else "references": training.get("rows")},
+        "target": "truth",
+        "real_labels": True,
+        "writers": [],
+        "temperatures": [0.0, 0.0],
+        "missing_states": {},
+        "pairs": 0,
+    }
+    filled: Training = defaults | training
+    return filled
+
+
+def with_rivals(results: dict[str, Any]) -> dict[str, Any]:
+    """Format version 1 has one rival, and keeps the gain over it with the probe's own figures."""
+    rival = results["baseline"] | {"auroc_gain": results["auroc_gain"]}
+    rival["intervals"] = rival["intervals"] | {"auroc_gain": results["intervals"]["auroc_gain"]}
+    return results | {"rivals": {"logprob": rival}}

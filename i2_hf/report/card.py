@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
@@ -13,10 +13,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from yaml import YAMLError
 
 from i2_hf.errors import FormatError
-from i2_hf.metrics.records import Estimates, Figure, Results
+from i2_hf.metrics.result_types import Estimates, Figure, Results
 from i2_hf.ready_made import ready_made_probes
-from i2_hf.report import wording
-from i2_hf.report.records import ProbeRecord
+from i2_hf.report import formatting
+
+if TYPE_CHECKING:
+    from i2_hf.probe.configuration import InternalInspectorConfig
+    from i2_hf.probe.record import Training
 
 CARD, DIAGRAM = "README.md", "reliability.png"
 _START = "<!-- i2-hf: generated from here; write above or below this part -->"
@@ -27,31 +30,34 @@ _METRICS: dict[Figure, str] = {"auroc": "AUROC", "ece": "ECE", "accuracy": "accu
 
 def write_card(
     folder: Path,
-    config: Mapping[str, object],
+    config: "InternalInspectorConfig",
     name: str,
     earlier: Sequence[Path],
     tags: Sequence[str] = (),
 ) -> None:
     """Write the card of the probe `name`, keeping what the user put in the `earlier` cards."""
-    probe, metadata = cast(ProbeRecord, config), dict[str, Any]()
+    metadata: dict[str, Any] = {}
     above, below = "", ""
     for card in (_read(path) for path in earlier if path.is_file()):
         theirs = cast(ModelCardData, card.data)
         theirs.eval_results = theirs.model_name = None
         tags = [*tags, *(theirs.tags or ())]
         metadata |= theirs.to_dict()
-        own_above, _, rest = card.text.partition(_START)
-        above, below = _merged(above, own_above.strip()), _merged(below, rest.rpartition(_END)[2].strip())
-    metadata |= _metadata(probe, tags)
+        their_above, _, rest = card.text.partition(_START)
+        above, below = _merged(above, their_above.strip()), _merged(below, rest.rpartition(_END)[2].strip())
+    metadata.update(library_name="transformers", pipeline_tag="text-generation", tags=[*_TAGS, *tags])
+    if (base := config.base_model_name_or_path) and not Path(base).is_absolute():
+        metadata.update(base_model=base, base_model_relation="adapter")
     data = ModelCardData(**metadata)
-    if results := probe["results"]:
+    if results := cast(Results | None, config.results):
         from i2_hf.report.plots import draw_reliability
 
-        data.model_name, data.eval_results = name.rpartition("/")[2], _eval_results(probe, results)
-        bins = wording.reliabilities(results.get("sentences", results))
+        data.model_name = name.rpartition("/")[2]
+        data.eval_results = _eval_results(results, config.training)
+        bins = formatting.reliabilities(results.get("sentences", results))
         diagram = draw_reliability(bins, "sentences" if "sentences" in results else "answers")
         (folder / DIAGRAM).write_bytes(diagram.encode("png"))
-    parts = [f"---\n{data.to_yaml()}\n---", above, _START, _body(probe, name), _END, below]
+    parts = [f"---\n{data.to_yaml()}\n---", above, _START, _body(config, name), _END, below]
     (folder / CARD).write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 
 
@@ -70,20 +76,8 @@ def _merged(first: str, second: str) -> str:
     return "\n\n".join([first, *new])
 
 
-def _metadata(probe: ProbeRecord, tags: Sequence[str]) -> dict[str, object]:
-    metadata: dict[str, object] = {
-        "library_name": "transformers",
-        "pipeline_tag": "text-generation",
-        "tags": [*_TAGS, *tags],
-    }
-    if (base := probe["base_model_name_or_path"]) and not Path(base).is_absolute():
-        metadata |= {"base_model": base, "base_model_relation": "adapter"}
-    return metadata
-
-
-def _eval_results(probe: ProbeRecord, results: Results) -> list[EvalResult]:
-    training = probe["training"]
-    data = ", ".join(training.get("calibration_data") or training["data"]) if training else "unnamed"
+def _eval_results(results: Results, training: "Training | None") -> list[EvalResult]:
+    data = ", ".join(training["calibration_data"] or training["data"]) if training else "unnamed"
     levels: dict[str, Estimates | None] = {"Answer": results, "Sentence": results.get("sentences")}
     return [
         EvalResult(
@@ -91,30 +85,23 @@ def _eval_results(probe: ProbeRecord, results: Results) -> list[EvalResult]:
             task_name="Answer confidence",
             dataset_type=re.sub(r"[^\w./-]+", "-", data),
             dataset_name=data,
-            metric_type=key if own is results else f"sentence_{key}",
+            metric_type=key if figures is results else f"sentence_{key}",
             metric_name=f"{level} {label}",
             metric_value=round(value, 4),
         )
-        for level, own in levels.items()
+        for level, figures in levels.items()
         for key, label in _METRICS.items()
-        if own and (value := own.get(key)) is not None
+        if figures and (value := figures.get(key)) is not None
     ]
 
 
-def _body(config: ProbeRecord, name: str) -> str:
-    templates = Environment(
-        loader=PackageLoader("i2_hf.report"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def _body(config: "InternalInspectorConfig", name: str) -> str:
+    loader = PackageLoader("i2_hf.report")
+    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     templates.filters["code"] = _code
-    ready_made = name in ready_made_probes()
-    source = f"i2_hf.probe_path({json.dumps(name)})" if ready_made else json.dumps(name)
-    body = templates.get_template("card.md").render(
-        config=config, source=source, wording=wording, install=_install_line()
-    )
-    return body.strip()
+    templates.globals.update(formatting=formatting, install=_install_line())
+    source = f"i2_hf.probe_path({json.dumps(name)})" if name in ready_made_probes() else json.dumps(name)
+    return templates.get_template("card.md").render(config=config, source=source).strip()
 
 
 def _code(value: object) -> str:

@@ -3,18 +3,40 @@
 import base64
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from i2_hf.metrics.records import Results, SentenceResults
+from i2_hf.metrics.result_types import Results, SentenceResults
 from i2_hf.metrics.summary import Outcomes
-from i2_hf.report import wording
-from i2_hf.report.plots import draw_boxes, draw_reliability, draw_risk_coverage
-from i2_hf.report.records import Listed, ProbeRecord
+from i2_hf.report import formatting
 from i2_hf.runtime.files import write_text
 
+if TYPE_CHECKING:
+    from i2_hf.probe.configuration import InternalInspectorConfig
+
 _MISTAKES, _SHADED = 20, 5
+
+
+class Shaded(NamedTuple):
+    """A sentence, by its offsets."""
+
+    start: int
+    end: int
+    confidence: float
+    flagged: bool
+    bad: bool  # by its label
+
+
+class Listed(NamedTuple):
+    """An answer that the report may show."""
+
+    question: str
+    passages: str | None
+    answer: str
+    references: Sequence[str]
+    sentences: Sequence[Shaded]
 
 
 def write_report(
@@ -23,7 +45,7 @@ def write_report(
     answers: Outcomes,
     sentences: Outcomes | None,
     rows: Sequence[Listed],
-    config: ProbeRecord,
+    config: "InternalInspectorConfig",
     data_names: Sequence[str],
 ) -> None:
     def listed(numbers: Iterable[int]) -> list[tuple[float, bool, Listed]]:
@@ -39,17 +61,17 @@ def write_report(
     ]
     plots = {} if sentences is None else {"sentences": _plots(results["sentences"], sentences, "sentences")}
     plots["answers"] = _plots(results, answers, "answers")
-    by, training = results.get("by"), config["training"]
+    by = results.get("by")
 
     templates = Environment(loader=PackageLoader("i2_hf.report"), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("report.html").render(
         results=results,
-        model=wording.model_name(config["base_model_name_or_path"]),
-        meaning=training and wording.meaning(training, config["sentences"]),
+        model=formatting.model_name(config.base_model_name_or_path),
+        meaning=config.training and formatting.meaning(config.training, config.sentences),
         data=", ".join(data_names),
-        levels=list(zip(plots, wording.sections(results, config["abstention"]), plots.values(), strict=True)),
-        breakdown=by and wording.breakdown(by["column"], by["groups"], results),
-        shaded=shaded if config["sentences"] else [],
+        levels=list(zip(plots, formatting.sections(results, config.abstention), plots.values(), strict=True)),
+        breakdown=by and formatting.breakdown(by["column"], by["groups"], results),
+        shaded=shaded if config.sentences else [],
         mistakes=listed(wrong[:_MISTAKES]),
     )
     write_text(path, page)
@@ -57,12 +79,14 @@ def write_report(
 
 def _plots(results: Results | SentenceResults, outcomes: Outcomes, unit: str) -> list[str]:
     """The three plots, each as an address that holds its picture."""
-    rivals = {wording.RIVALS[name]: outcomes.rivals[name] for name in wording.best_rivals(results)}
+    from i2_hf.report.plots import draw_boxes, draw_reliability, draw_risk_coverage
+
+    rivals = {formatting.RIVALS[name]: outcomes.rivals[name] for name in formatting.best_rivals(results)}
     ranks = {name: rival.rank for name, rival in rivals.items()}
     confidences = {name: rival.confidence for name, rival in rivals.items() if rival.confidence is not None}
     plots = [
-        draw_reliability(wording.reliabilities(results), unit),
-        draw_risk_coverage({wording.PROBE: outcomes.logit} | ranks, outcomes.correct, unit),
-        draw_boxes({wording.PROBE: outcomes.confidence} | confidences, outcomes.correct),
+        draw_reliability(formatting.reliabilities(results), unit),
+        draw_risk_coverage({formatting.PROBE: outcomes.logit} | ranks, outcomes.correct, unit),
+        draw_boxes({formatting.PROBE: outcomes.confidence} | confidences, outcomes.correct),
     ]
     return ["data:image/svg+xml;base64," + base64.b64encode(plot.encode("svg")).decode() for plot in plots]

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from i2_hf.metrics.records import Reliability
+from i2_hf.metrics.result_types import Reliability
 from i2_hf.metrics.scores import (
     HIGH_CONFIDENCE,
     Bools,
@@ -20,7 +20,7 @@ from i2_hf.metrics.scores import (
     risk_coverage,
     wilson_interval,
 )
-from i2_hf.report.wording import BASELINE, PROBE, RIVALS
+from i2_hf.report.formatting import BASELINE, PROBE, RIVALS
 
 _COLOURS = {
     PROBE: "#0b62a4",
@@ -49,18 +49,18 @@ class Plot(Figure):
 
 def plot_reliability(confidence: ArrayLike, correct: ArrayLike, baseline: ArrayLike | None = None) -> Plot:
     """The share of right answers in each bin of confidence, with its 95% interval, above the bins' sizes."""
-    bins = {name: reliability(values, correct) for name, values in _series(confidence, baseline).items()}
-    return draw_reliability({name: cast(Reliability, own._asdict()) for name, own in bins.items()})
+    series, labels = _checked(confidence, correct, baseline)
+    return draw_reliability({name: reliability(values, labels) for name, values in series.items()})
 
 
 def plot_risk_coverage(confidence: ArrayLike, correct: ArrayLike, baseline: ArrayLike | None = None) -> Plot:
     """The error rate among the answers shown, as the threshold falls and more are shown."""
-    return draw_risk_coverage(*_checked(_series(confidence, baseline), correct))
+    return draw_risk_coverage(*_checked(confidence, correct, baseline))
 
 
 def plot_confidence(confidence: ArrayLike, correct: ArrayLike, baseline: ArrayLike | None = None) -> Plot:
     """Box plots of the confidence of right and of wrong answers."""
-    return draw_boxes(*_checked(_series(confidence, baseline), correct))
+    return draw_boxes(*_checked(confidence, correct, baseline))
 
 
 def draw_reliability(series: Mapping[str, Reliability], unit: str = "answers") -> Plot:
@@ -120,11 +120,10 @@ def draw_boxes(confidences: Mapping[str, Floats], correct: Bools) -> Plot:
     return _finish(figure, axes)
 
 
-def _series(confidence: ArrayLike, baseline: ArrayLike | None) -> dict[str, ArrayLike]:
-    return {PROBE: confidence} if baseline is None else {PROBE: confidence, BASELINE: baseline}
-
-
-def _checked(series: Mapping[str, ArrayLike], correct: ArrayLike) -> tuple[dict[str, Floats], Bools]:
+def _checked(
+    confidence: ArrayLike, correct: ArrayLike, baseline: ArrayLike | None
+) -> tuple[dict[str, Floats], Bools]:
+    series = {PROBE: confidence} if baseline is None else {PROBE: confidence, BASELINE: baseline}
     return {name: checked(values, correct)[0] for name, values in series.items()}, np.asarray(correct, bool)
 
 

@@ -82,7 +82,7 @@ def push(
         (folder / CARD).write_text(f"---\n{given.to_yaml()}\n---\n", encoding="utf-8")
         cards = [fetched.get(CARD), local_folder and local_folder / CARD, folder / CARD]
         tags = [*(model.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]
-        write_card(folder, model.config.to_dict(), repo_id, [card for card in cards if card], tags)
+        write_card(folder, model.config, repo_id, [card for card in cards if card], tags)
         new = files_in(folder)
         stale = set(own_files(there, config) if has_probe else ()) - set(new)
         return api.create_commit(

@@ -56,9 +56,7 @@ def save_probe(
         write_probe(staging, model)
         seen = {"format_version": FORMAT_VERSION, **asdict(model.seen_rows)}
         (staging / SEEN_ROWS).write_text(json.dumps(seen))
-        write_card(
-            staging, model.config.to_dict(), folder.resolve().name, [folder / CARD], model.model_tags or ()
-        )
+        write_card(staging, model.config, folder.resolve().name, [folder / CARD], model.model_tags or ())
         if graded_answers is not None:
             write_rows(staging / GRADED_ANSWERS, graded_answers)
         same_probe = read_settings(staging / CONFIG) == read_settings(folder / CONFIG)

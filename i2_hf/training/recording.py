@@ -18,6 +18,7 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
     writers = {e.writer for e in own.examples if e.writer and e.response is not None}
     model.config.training = Training(
         data=train.provenance.data,
+        calibration_data=[],
         rows=len(own),
         grader=train.provenance.labeler.name,
         marks=any(example.mark is not None for example in own.examples),

@@ -6,7 +6,7 @@ import numpy as np
 
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.features.trace import SENTENCE_STATISTICS
-from i2_hf.metrics.records import Results
+from i2_hf.metrics.result_types import Results
 from i2_hf.metrics.scores import Floats, numbered
 from i2_hf.metrics.summary import Outcomes, Rival, summarize, summarize_sentences
 from i2_hf.modeling import InternalInspectorForCausalLM

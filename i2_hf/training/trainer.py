@@ -220,7 +220,7 @@ class InternalInspectorTrainer(Trainer):
             folder, tags = Path(str(self.args.output_dir)), kwargs.get("tags") or []
             folder.mkdir(parents=True, exist_ok=True)
             tags = [tags] if isinstance(tags, str) else tags
-            write_card(folder, self._inspector.config.to_dict(), folder.resolve().name, [folder / CARD], tags)
+            write_card(folder, self._inspector.config, folder.resolve().name, [folder / CARD], tags)
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         """Do nothing: a checkpoint is not calibrated. `save_model` pushes the finished probe."""

@@ -6,8 +6,8 @@ from tests import tiny
 
 SCRIPTS = [
     ".".join(file.relative_to(tiny.PROJECT).with_suffix("").parts)
-    for folder in ("benchmarks", "model_cards")
-    for file in sorted((tiny.PROJECT / folder).rglob("[a-z]*.py"))
+    for pattern in ("benchmarks/**/[a-z]*.py", "recipes/*.py")
+    for file in sorted(tiny.PROJECT.glob(pattern))
     if file.name != "polygraph_side.py"  # It runs in the peer's environment.
 ]
 

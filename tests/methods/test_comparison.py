@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 from i2_hf import compare, evaluate_probe
+from i2_hf.collection.splitting import plan_splits
+from i2_hf.data.loading import FOR_TRAINING, load_data
+from i2_hf.errors import DataError, DataWarning, DriftWarning
 from i2_hf.methods import METHODS
+from i2_hf.methods.comparison import SHARES
 from i2_hf.metrics.bootstrap import Scores
 from i2_hf.metrics.summary import compare_scores
 from tests import tiny
+from tests.labeling.judge_stand_in import fair, material, serving
 
 
 def test_differences_are_paired():
@@ -42,17 +47,49 @@ def test_a_saved_probe_is_measured_as_it_is_and_costs_are_counted(trained, probe
     )
 
 
-def test_an_unfair_comparison_warns(trained):
+def test_a_probe_with_another_prompt_warns(trained):
     other_prompt = tiny.inspector(text=True, prompt={"max_new_tokens": 6, "system": "Answer in a few words!"})
-    with pytest.warns(UserWarning) as caught:
-        compare(
-            other_prompt,
-            tiny.questions(),
-            methods=[],
-            probes=[trained],
-            grader=lambda answer, _: answer < "e",
-        )
-    assert all(any(words in str(w.message) for w in caught) for words in ("too good", "another prompt"))
+    rows = tiny.questions(start=3000)
+    with pytest.warns(DriftWarning, match="another prompt"):
+        compare(other_prompt, rows, methods=[], probes=[trained], grader=lambda answer, _: answer < "e")
+
+
+def test_rows_that_fitted_a_given_probe_measure_no_method(trained):
+    rows = tiny.questions(120) + tiny.questions(120, start=3000)
+    examples = load_data(rows, FOR_TRAINING).examples
+    planned = plan_splits(examples, SHARES, 0)["test"]
+    unseen = [rows[n] for n in planned if examples[n].identity not in trained.seen_rows.fitted]
+    seen = len(planned) - len(unseen)
+    with pytest.warns(DataWarning, match=f"{seen} of the 60 test rows"):
+        results = compare(trained, rows, methods=[], probes=[trained])
+    assert (results["n"], results["seen_in_training"]) == (len(unseen), seen)
+    expected = evaluate_probe(trained, unseen)
+    assert results["methods"]["probe 1"]["brier"] == pytest.approx(expected["brier"], abs=1e-5)
+    assert results["methods"]["logprob"]["auroc"] == pytest.approx(expected["rivals"]["logprob"]["auroc"])
+
+
+def test_the_rows_that_fitted_a_probe_are_too_few_to_compare_on(trained):
+    passes = tiny.count_passes(trained)
+    with pytest.raises(DataError, match="too few remain"):
+        compare(trained, tiny.questions(100), methods=[], probes=[trained])
+    assert not passes
+
+
+@pytest.mark.parametrize(("split", "tested"), [("train", 20), ("test", 19)])
+def test_an_unreadable_verdict_costs_only_its_row(model, split, tested, monkeypatch, tmp_path):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    rows = tiny.questions(80)
+    plan = plan_splits(load_data(rows, FOR_TRAINING).examples, SHARES, 0)
+    unreadable = rows[plan[split][0]]["question"]
+    with serving() as judge, pytest.warns(DataWarning) as caught:
+        judge.reply = lambda body: "Hmm." if material(body)["question"] == unreadable else fair(body)
+        results = compare(model, rows, methods=[], grader=f"judge:{judge.url}", cache_dir=tmp_path)
+    assert any("Left out 1 answers" in str(warning.message) for warning in caught)
+    assert results["n"] == tested
+    kept = [rows[n] for n in plan["test"] if rows[n]["question"] != unreadable]
+    answers = model.answer([row["question"] for row in kept])
+    right = [answer.text in row["answer"] for answer, row in zip(answers, kept, strict=True)]
+    assert results["answer_accuracy"] == pytest.approx(np.mean(right))
 
 
 def test_the_command(cli, base_folder, probe_folder, jsonl):

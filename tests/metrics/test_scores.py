@@ -9,11 +9,19 @@ from sklearn.metrics import average_precision_score, brier_score_loss, f1_score,
 
 from i2_hf import metric_path
 from i2_hf.metrics.bootstrap import Scores
-from i2_hf.metrics.resamples import Figures
-from i2_hf.metrics.scores import ece, independent_rows, mad, mse, risk_coverage, wilson_interval
+from i2_hf.metrics.figures import Figures, calibration_errors
+from i2_hf.metrics.scores import reliability, risk_coverage, wilson_interval
 from i2_hf.metrics.summary import Outcomes, Rival, compare_scores, summarize, summarize_sentences
 
 graded = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=40)
+
+
+def ece(confidence, correct, bins=10):
+    return calibration_errors(confidence, correct, n_bins=bins)["ece"]
+
+
+def mad(confidence, correct, bins=20):
+    return calibration_errors(confidence, correct, mad_bins=bins)["mad"]
 
 
 def outcomes(correct, confidence, logit=None, groups=None, within=None, flagged=None):
@@ -98,12 +106,12 @@ def test_the_interval_of_a_tiny_ece_holds_it():
 
 def test_mse_and_mad_by_hand(module):
     confidence, correct = [0.9, 0.1, 0.3, 0.7, 0.5], [1, 0, 1, 0, 1]
-    assert mse(confidence, correct) == pytest.approx((0.01 + 0.01 + 0.49 + 0.49 + 0.25) / 5)
     # Two bins: {0.1, 0.3} and {0.5, 0.7, 0.9}. They weigh the same.
     assert mad(confidence, correct, 2) == pytest.approx((abs(0.2 - 1 / 2) + abs(0.7 - 2 / 3)) / 2)
     assert mad(confidence, correct) == pytest.approx((0.1 + 0.1 + 0.7 + 0.7 + 0.5) / 5)
     found = module.compute(predictions=confidence, references=correct, mad_bins=2)
-    assert (found["mse"], found["mad"]) == (mse(confidence, correct), mad(confidence, correct, 2))
+    assert found["mse"] == pytest.approx((0.01 + 0.01 + 0.49 + 0.49 + 0.25) / 5)
+    assert found["mad"] == mad(confidence, correct, 2)
     assert mad([0.3] * 40, [1] * 20 + [0] * 20) == pytest.approx(0.2)
 
 
@@ -133,7 +141,7 @@ def test_a_rival_has_its_paired_gain_and_a_bare_score_no_calibration():
     results = summarize(outcomes([1, 0, 1, 0, 1], [0.9, 0.7, 0.6, 0.2, 0.8]), 50)
     bare, opposite = results["rivals"]["bare"], results["rivals"]["logprob"]
     assert (bare["auroc"], bare["intervals"]["auroc_gain"], bare["ece"]) == (results["auroc"], [0, 0], None)
-    assert results["auroc_gain"] == opposite["auroc_gain"] == pytest.approx(4 / 6)
+    assert opposite["auroc_gain"] == pytest.approx(4 / 6)
 
 
 def test_copies_of_a_question_do_not_narrow_an_interval():
@@ -172,6 +180,6 @@ def test_missed_answers_are_averaged_over_sources():
 
 
 def test_a_bins_interval_is_wilsons():
-    rows = independent_rows(np.full(8, 0.75), np.arange(8) < 6, range(8))
+    rows = reliability(np.full(8, 0.75), np.arange(8) < 6)["independent_rows"]
     expected = binomtest(6, 8).proportion_ci(method="wilson")
     assert wilson_interval(np.array(0.75), np.array(rows[7])) == pytest.approx(tuple(expected), abs=1e-4)

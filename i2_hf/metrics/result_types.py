@@ -1,4 +1,4 @@
-"""Results, as `evaluate_probe` returns them and a probe's config holds them. They are plain JSON."""
+"""Results, as `evaluate_probe` and `compare` return them and a probe's config holds them, in plain JSON."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -63,17 +63,17 @@ class Breakdown(TypedDict):
 
 
 class Results(Estimates, Counts):
-    """The probe's own figures. Its `auroc_gain` is over `baseline`, the summed log-probability."""
+    """The probe's own figures."""
 
-    baseline: Estimates
-    rivals: NotRequired[dict[str, Estimates]]  # format version 1 has none
+    rivals: dict[str, Estimates]
+    baseline: Estimates  # the rival "logprob"
     sentences: NotRequired[SentenceResults]
     coverage: NotRequired[float]
     risk: NotRequired[float | None]
     rows: NotRequired[str]  # which rows these are
     model_labelled: NotRequired[int]
     truncated: NotRequired[int]
-    seen_in_training: NotRequired[int]
+    seen_in_training: NotRequired[int]  # rows that were left out, as they trained or calibrated the probe
     unfamiliar: NotRequired[bool]
     by: NotRequired[Breakdown]
 
@@ -82,7 +82,12 @@ class MethodResults(Estimates):
     answer_accuracy: float
     unreadable: int
     versus: dict[str, Estimates]
+    changes_answer: NotRequired[bool]
+    cost: NotRequired[dict[str, float]]  # on top of the language model's own answers
+    candidate_ece: NotRequired[float]  # over all the candidates, for a method that picks among them
 
 
 class Comparison(Counts):
     methods: dict[str, MethodResults]
+    better_logprob: NotRequired[str]  # "logprob" or "mean-logprob"
+    seen_in_training: NotRequired[int]  # test rows that were left out, as they fitted a given probe

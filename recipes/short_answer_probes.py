@@ -1,6 +1,6 @@
 """Rebuild the ready-made probes for short answers, measure them, and write their cards.
 
-    python -m model_cards.build DATA [NAME ...]
+    python -m recipes.short_answer_probes DATA [NAME ...]
 
 DATA has a folder of splits for each dataset that the cards name. An interrupted run resumes.
 """
@@ -20,8 +20,8 @@ from i2_hf import InternalInspectorForCausalLM
 from i2_hf.collection import recipe
 from i2_hf.training.fitting import train_quietly
 
-HERE = Path(__file__).parent
-SHIPPED = HERE.parent / "i2_hf" / "ready_made"
+CARDS = Path(__file__).parents[1] / "model_cards"
+SHIPPED = Path(__file__).parents[1] / "i2_hf" / "ready_made"
 NOTES = """
 ## On test sets
 
@@ -39,7 +39,8 @@ generator. TriviaQA's authors do not hold the copyright of its questions. Hotpot
 kept, asked without their passages. ARC-Easy's are those that stand without their options.
 
 The probe holds none of their text. Its TriviaQA and SQuAD rows include questions of the official validation
-splits, so do not measure it on those splits whole. `python -m model_cards.build DATA {name}` rebuilds it.
+splits, so do not measure it on those splits whole.
+`python -m recipes.short_answer_probes DATA {name}` rebuilds it.
 """
 
 
@@ -58,7 +59,7 @@ def build(name: str, data: Path) -> None:
 
 
 def ship(model: InternalInspectorForCausalLM, name: str, notes: str) -> None:
-    """The probe goes into the package, and its card here."""
+    """The probe goes into the package, and its card into model_cards/."""
     shutil.rmtree(SHIPPED / name, ignore_errors=True)
     (SHIPPED / name).mkdir()
     (SHIPPED / name / "config.json").touch()  # so that the card's snippet uses `probe_path`
@@ -67,9 +68,9 @@ def ship(model: InternalInspectorForCausalLM, name: str, notes: str) -> None:
         model.save_pretrained(folder := Path(scratch, name))
         card = (folder / "README.md").read_text().replace("---\n", "---\nlicense: apache-2.0\n", 1)
         (folder / "README.md").write_text(card + notes)
-        (HERE / name).mkdir(exist_ok=True)
+        (CARDS / name).mkdir(exist_ok=True)
         for file in ("README.md", "reliability.png"):
-            shutil.move(folder / file, HERE / name / file)
+            shutil.move(folder / file, CARDS / name / file)
         shutil.copytree(folder, SHIPPED / name, dirs_exist_ok=True)
 
 

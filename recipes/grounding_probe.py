@@ -1,6 +1,6 @@
 """Rebuild the ready-made probe for sentences, measure it, and write its card.
 
-    python -m model_cards.grounding_probe DATA
+    python -m recipes.grounding_probe DATA
 
 DATA has a folder of splits for each dataset that the card names. An interrupted run resumes.
 """
@@ -9,12 +9,12 @@ import sys
 import warnings
 from pathlib import Path
 
+from benchmarks import grounding_rows
 from benchmarks.paper import cells
 from benchmarks.paper.markdown import table
 from benchmarks.sentences import READY_MADE, RESULTS, Tables, fit
 from i2_hf import evaluate_probe
-from model_cards import grounding_rows
-from model_cards.build import ship
+from recipes.short_answer_probes import ship
 
 NAME = "smollm2-360m-grounding"
 _MADE = "Rules, and HaluEval's"
@@ -43,7 +43,7 @@ train a probe on data of your own.
 {sources}
 
 The rules change a name or a number, negate a sentence, or add one that the passage lacks. HaluEval's
-hallucinated answers are a model's. `python -m model_cards.grounding_probe DATA` rebuilds the probe.
+hallucinated answers are a model's. `python -m recipes.grounding_probe DATA` rebuilds the probe.
 """
 
 

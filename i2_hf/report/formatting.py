@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
-from i2_hf.metrics.records import Counts, Estimates, Figure, Reliability, Results, SentenceResults
+from i2_hf.metrics.result_types import Counts, Estimates, Figure, Reliability, Results, SentenceResults
 
 if TYPE_CHECKING:  # `i2_hf.probe` imports transformers.
     from i2_hf.probe.record import Abstention, Training
@@ -21,23 +21,13 @@ RIVALS = {
 }
 # Of the forms of one score, the better stands beside the probe.
 _FORMS = (("no-states",), ("word-overlap", "word-overlap-share"), ("logprob", "mean-logprob"))
-_OF_ANSWERS: dict[Figure, str] = {
-    "auroc": "AUROC ↑",
-    "auroc_within": "AUROC inside a question ↑",
+_FIGURES: dict[Figure, str] = {
+    "auc_pr": "AUC-PR ↑",
     "ece": "ECE ↓",
+    "f1": "F1 at 0.5 ↑",
     "accuracy": "Accuracy at 0.5 ↑",
     "brier": "Brier score ↓",
     "confident_errors": "Wrong answers above 0.8 ↓",
-}
-_OF_LONG_ANSWERS: dict[Figure, str] = {
-    **{name: _OF_ANSWERS[name] for name in ("auroc", "auroc_within", "ece")},
-    "f1": "F1 at 0.5 ↑",
-}
-_OF_SENTENCES: dict[Figure, str] = {
-    "auroc": "AUROC ↑",
-    "auroc_within": "AUROC inside an answer ↑",
-    "auc_pr": "AUC-PR ↑",
-    "ece": "ECE ↓",
 }
 _TARGETS = {
     "truth": "is right",
@@ -76,8 +66,8 @@ def estimate(results: Estimates, name: Figure, sign: str = "") -> str:
 
 
 def best_rivals(results: Results | SentenceResults) -> dict[str, Estimates]:
-    """The rivals that stand beside the probe. Results of format version 1 have only the baseline."""
-    rivals = results.get("rivals") or {"logprob": cast(Results, results).get("baseline", results)}
+    """The rivals that stand beside the probe."""
+    rivals = results["rivals"]
     known = ([name for name in forms if name in rivals] for forms in _FORMS)
     best = (max(names, key=lambda name: rivals[name]["auroc"] or 0) for names in known if names)
     return {name: rivals[name] for name in best}
@@ -95,9 +85,9 @@ def reliabilities(results: Results | SentenceResults) -> dict[str, Reliability]:
 
 def sections(results: Results, abstention: Abstention | None = None) -> list[Section]:
     """One for the sentences, if they have labels, and one for the whole answers."""
-    long = "word-overlap" in results.get("rivals", {})
+    long = "word-overlap" in results["rivals"]
     notes = ["Brackets are 95% bootstrap intervals, with each question or source resampled as a whole."]
-    if "no-states" in results.get("rivals", {}):
+    if "no-states" in results["rivals"]:
         notes.append("No states learns from the same labels, with only the words and their probabilities.")
     if count := results.get("model_labelled"):
         notes.append(f"{count:,} of these answers are model-labelled: “right” is that model's opinion.")
@@ -112,14 +102,15 @@ def sections(results: Results, abstention: Abstention | None = None) -> list[Sec
         notes.append(f"With the threshold, {results['coverage']:.1%} of the answers {shown}{risk}.")
     if abstention:
         notes.append(guarantee(abstention))
-    lead = headline(results, results.get("rows", ""))
-    answers = Section(lead, *_table(results, _OF_LONG_ANSWERS if long else _OF_ANSWERS), notes)
+    figures: list[Figure] = ["ece", "f1"] if long else ["ece", "accuracy", "brier", "confident_errors"]
+    answers = Section(headline(results, results.get("rows")), *_table(results, figures, "a question"), notes)
     return [_sentences(results["sentences"]), answers] if "sentences" in results else [answers]
 
 
-def headline(counts: Counts, kind: str = "") -> str:
+def headline(counts: Counts, kind: str | None = None) -> str:
+    answers = f"{kind} answers" if kind else "answers"
     return (
-        f"{counts['n']:,} {kind}{' ' * bool(kind)}answers, {counts['answer_accuracy']:.1%} of them right. "
+        f"{counts['n']:,} {answers}, {counts['answer_accuracy']:.1%} of them right. "
         f"Always guessing the commoner outcome has accuracy {counts['majority_rate']:.3f}."
     )
 
@@ -129,10 +120,10 @@ def breakdown(column: str, groups: Mapping[str, Results], whole: Results) -> Sec
     rivals = list(best_rivals(whole))
     header = [column, "Answers", "Right", "AUROC", *(f"{RIVALS[name]} AUROC" for name in rivals), "ECE"]
     rows = [
-        [value or "(blank)", f"{own['n']:,}", f"{own['answer_accuracy']:.0%}"]
-        + [estimate(side, "auroc") for side in (own, *(own["rivals"][name] for name in rivals))]
-        + [estimate(own, "ece")]
-        for value, own in groups.items()
+        [value or "(blank)", f"{group['n']:,}", f"{group['answer_accuracy']:.0%}"]
+        + [estimate(side, "auroc") for side in (group, *(group["rivals"][name] for name in rivals))]
+        + [estimate(group, "ece")]
+        for value, group in groups.items()
     ]
     return Section(f"By {column}", header, rows, [])
 
@@ -157,18 +148,16 @@ def guarantee(abstention: Abstention) -> str:
 
 def meaning(training: Training, sentences: bool) -> str:
     """What the probe's number is the chance of."""
-    target = _TARGETS[training.get("target", "truth")]
+    target = _TARGETS[training["target"]]
     said = f"The confidence is the chance that {'a sentence' if sentences else 'an answer'} {target}."
     if sentences:
         said += " A whole answer's confidence is the chance that none of its sentences is bad."
-    if not training.get("real_labels", True):
+    if not training["real_labels"]:
         said += " The answers that calibrated it are model-labelled, so no risk is certified."
     return said
 
 
 def label_sources(training: Training) -> str:
-    if "labels" not in training:
-        return "by the data's own marks, or else by references" if training["marks"] else "by references"
     counts = training["labels"]
     return " and ".join(
         _LABEL_SOURCES.get(source, "in another way") + (f" ({count:,})" if len(counts) > 1 else "")
@@ -192,19 +181,21 @@ def _sentences(results: SentenceResults) -> Section:
             f"The probe flags {results['flagged']:.1%} of the sentences. Averaged over sources, "
             f"{results['missed']:.1%} of the answers have a bad sentence that is not flagged."
         )
-    return Section(lead, *_table(results, _OF_SENTENCES), notes)
+    return Section(lead, *_table(results, ["auc_pr", "ece"], "an answer"), notes)
 
 
 def _table(
-    results: Results | SentenceResults, labels: Mapping[Figure, str]
+    results: Results | SentenceResults, figures: list[Figure], unit: str
 ) -> tuple[list[str], list[list[str]]]:
+    """The AUROCs, and then `figures`."""
+    labels: dict[Figure, str] = {"auroc": "AUROC ↑", "auroc_within": f"AUROC inside {unit} ↑"}
+    labels |= {name: _FIGURES[name] for name in figures}
     columns = sides(results)
     rows = [
         [label, *(estimate(side, name) for side in columns.values())]
         for name, label in labels.items()
         if name in results
     ]
-    # Results of format version 1 keep the one gain that they have with the probe's figures.
-    gains = [estimate(own if "auroc_gain" in own else results, "auroc_gain", "+") for own in columns.values()]
-    rows.insert(1, ["Probe's AUROC gain", "", *gains[1:]])
+    gains = [estimate(rival, "auroc_gain", "+") for rival in best_rivals(results).values()]
+    rows.insert(1, ["Probe's AUROC gain", "", *gains])
     return ["", *columns], rows

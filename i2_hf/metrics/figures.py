@@ -3,8 +3,23 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from i2_hf.metrics.records import Figure
-from i2_hf.metrics.scores import ECE_BINS, HIGH_CONFIDENCE, MAD_BINS, Bools, Floats, bin_numbers, numbered
+from i2_hf.errors import SettingError
+from i2_hf.metrics.result_types import Figure
+from i2_hf.metrics.scores import ECE_BINS, HIGH_CONFIDENCE, Bools, Floats, bin_numbers, checked, numbered
+
+MAD_BINS = 20
+
+
+def calibration_errors(
+    confidence: ArrayLike, correct: ArrayLike, n_bins: int = ECE_BINS, mad_bins: int = MAD_BINS
+) -> dict[str, float]:
+    """The expected calibration error, and the MSE and MAD of Lin et al. 2022."""
+    confidences, labels = checked(confidence, correct)
+    if bad := [count for count in (n_bins, mad_bins) if count < 1 or count != int(count)]:
+        raise SettingError(f"The number of bins must be a whole number of at least 1, got {bad[0]}.")
+    figures = Figures(confidences, confidences, labels, None, n_bins, mad_bins)
+    found = figures(np.ones((1, len(labels))))
+    return {"ece": found["ece"].item(), "mse": found["brier"].item(), "mad": found["mad"].item()}
 
 
 class Figures:
@@ -14,25 +29,34 @@ class Figures:
     """
 
     def __init__(
-        self, confidence: Floats, rank: Floats, correct: Bools, within: ArrayLike | None = None
+        self,
+        confidence: Floats,
+        rank: Floats,
+        correct: Bools,
+        within: ArrayLike | None = None,
+        ece_bins: int = ECE_BINS,
+        mad_bins: int = MAD_BINS,
     ) -> None:
-        self.confidence, self.correct = confidence, correct
+        self.confidence, self.correct, self.mad_bins = confidence, correct, mad_bins
         self.by_rank, self.by_confidence = _Sums(rank), _Sums(confidence)
-        self.by_bin = _Sums(bin_numbers(confidence, ECE_BINS))
+        self.by_bin = _Sums(bin_numbers(confidence, ece_bins))
         self.within = None if within is None else _aurocs_within(rank, correct, within)
 
     @np.errstate(invalid="ignore")
     def __call__(self, counts: Floats) -> dict[Figure, Floats]:
         """`counts` is (resamples, rows). A figure is NaN where a resample lacks the rows that it needs."""
-        confidence, correct, size = self.confidence, self.correct, counts.sum(1)
-        wrong, gaps, doubted = counts * ~correct, counts * (confidence - correct), confidence <= 0.5
+        confidence, correct = self.confidence, self.correct
+        size = counts.sum(1)
+        wrong = counts * ~correct
+        gaps = counts * (confidence - correct)
+        doubted = confidence <= 0.5
         ranked = self.by_rank(counts * correct), self.by_rank(wrong)
         found: dict[Figure, Floats] = {
             "auroc": _auroc(*ranked),
             "ece": np.abs(self.by_bin(gaps)).sum(1) / size,
             "accuracy": counts @ (doubted != correct) / size,
             "brier": gaps @ (confidence - correct) / size,
-            "mad": np.array(list(map(_mad, self.by_confidence(counts), self.by_confidence(gaps)))),
+            "mad": np.array(list(map(self._mad, self.by_confidence(counts), self.by_confidence(gaps)))),
             "confident_errors": wrong @ (confidence > HIGH_CONFIDENCE) / wrong.sum(1),
             "auc_pr": _average_precision(*ranked),
             "f1": 2 * (wrong @ doubted) / (wrong.sum(1) + counts @ doubted),
@@ -40,6 +64,10 @@ class Figures:
         if self.within is not None and len(rows := np.flatnonzero(~np.isnan(self.within))):
             found["auroc_within"] = counts[:, rows] @ self.within[rows] / counts[:, rows].sum(1)
         return found
+
+    def _mad(self, counts: Floats, gaps: Floats) -> float:
+        means = equal_mass_means(counts, gaps, self.mad_bins)
+        return float(np.abs(means).mean()) if means.size else np.nan
 
 
 class _Sums:
@@ -78,9 +106,11 @@ def _aurocs_within(rank: Floats, correct: Bools, within: ArrayLike) -> Floats:
     return aurocs
 
 
-def _mad(counts: Floats, gaps: Floats) -> float:
-    """Rows of one confidence share their gap, so its running sum is linear across them."""
-    rows, gap = (np.append(0, values.cumsum()) for values in (counts, gaps))
-    edges = np.unique(np.arange(MAD_BINS + 1) * rows[-1] // MAD_BINS)
-    means = np.diff(np.interp(edges, rows, gap)) / np.diff(edges)
-    return float(np.abs(means).mean()) if means.size else np.nan
+def equal_mass_means(counts: Floats, sums: Floats, n_bins: int) -> Floats:
+    """The mean in each bin of equal mass, from the count and the sum at each confidence, the lowest first.
+
+    Rows of one confidence share their sum, so that their order has no say.
+    """
+    rows, total = (np.append(0, values.cumsum()) for values in (counts, sums))
+    edges = np.unique(np.arange(n_bins + 1) * rows[-1] // n_bins)
+    return np.asarray(np.diff(np.interp(edges, rows, total)) / np.diff(edges))
