@@ -118,11 +118,10 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         """Write the probe, its config, tokenizer and card. The language model is never saved."""
         if not kwargs.pop("is_main_process", True):
             return
-        folder = Path(save_directory)
-        save_probe(self, folder)
+        folder = save_probe(self, Path(save_directory))
         self.name_or_path = str(folder)
         if push_to_hub:
-            self.push_to_hub(kwargs.pop("repo_id", folder.resolve().name), **kwargs)
+            self.push_to_hub(kwargs.pop("repo_id", folder.name), **kwargs)
 
     def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
         """Upload the probe, config, tokenizer and card.

@@ -21,7 +21,7 @@ from i2_hf.cli.options import (
     grouped,
     locate_probe,
 )
-from i2_hf.cli.outputs import check_output
+from i2_hf.cli.outputs import check_probe_folder
 from i2_hf.cli.printing import note, print_results
 from i2_hf.data.loading import FOR_CALIBRATION
 from i2_hf.runtime import processes
@@ -52,7 +52,7 @@ def calibrate(
     check_guarantee(max_risk, risk_probability)
     saved = SavedProbe(locate_probe(probe))
     rows = unseen_rows(answering.usable(data.load(FOR_CALIBRATION)), set(saved.seen_rows().trained))
-    check_output(out, overwrite, folder=True, inputs=[*data.data, probe, model])
+    check_probe_folder(out, overwrite, data.data, [probe, model], answering.cache_dir)
 
     adapted = i2_hf.calibrate(
         loading.load_probe(probe, model),

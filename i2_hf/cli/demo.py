@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from i2_hf.cli.options import MaxNewTokens, ModelOptions, Overwrite, grouped
-from i2_hf.cli.outputs import check_output
+from i2_hf.cli.outputs import check_probe_folder
 from i2_hf.cli.printing import answer_line, note, plain, print_answer, print_results, say
 from i2_hf.data.calibrated_math import PROMPT, generate_rows
 
@@ -42,7 +42,7 @@ def demo(
     from i2_hf.training.fitting import train_quietly
 
     if out:
-        check_output(out, overwrite, folder=True, inputs=[model])
+        check_probe_folder(out, overwrite, [], [model])
     note(f"{model} answers {limit:,} arithmetic questions.", "Answering")
     inspector = InternalInspectorForCausalLM.from_base_model(
         model, model_kwargs=loading.settings(), prompt=PROMPT
@@ -57,7 +57,7 @@ def demo(
     note("The saved probe runs in the stock pipeline.", "Using it")
     with tempfile.TemporaryDirectory() as scratch:
         inspector.save_pretrained(out or scratch)
-        pipe = pipeline("text-generation", model=str(out or scratch), model_kwargs=loading.settings())
+        pipe = pipeline("text-generation", model=inspector.name_or_path, model_kwargs=loading.settings())
     for question in _QUESTIONS:
         [record] = pipe([{"role": "user", "content": question}])
         say(plain(question, "bold"))

@@ -25,7 +25,7 @@ from i2_hf.cli.options import (
     grouped,
     locate_probe,
 )
-from i2_hf.cli.outputs import check_output
+from i2_hf.cli.outputs import check_probe_folder
 from i2_hf.cli.printing import note, print_results
 from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.errors import SettingError
@@ -92,7 +92,7 @@ def fit(
     else:
         own = {"grader": answering.grader, "temperature": temperature, "samples": samples}
         _check_unset(vars(data) | own | {"no_pairs": not pairs, "limit": None})
-    check_output(out, overwrite, folder=True, inputs=[model, *data.data, prompt.examples, like])
+    check_probe_folder(out, overwrite, [*data.data, prompt.examples], [model, like], answering.cache_dir)
 
     # Only what the user has changed counts against the settings of --like.
     settings: Kwargs = {"preset": preset} if preset != "default" else {}

@@ -6,7 +6,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from i2_hf.cli.options import (
     AnsweringOptions,
@@ -20,7 +20,7 @@ from i2_hf.cli.options import (
     Samples,
     grouped,
 )
-from i2_hf.cli.outputs import check_output
+from i2_hf.cli.outputs import reserve_file
 from i2_hf.cli.printing import note, print_results
 from i2_hf.data.loading import FOR_TESTING, iter_data
 from i2_hf.data.writing import check_format, write_rows
@@ -30,6 +30,7 @@ from i2_hf.runtime import processes
 @grouped
 def score(
     *,
+    command: Context,
     probe: Probe,
     out: Annotated[Path, Option(help="The .jsonl or .csv file to write.")],
     data: DataOptions,
@@ -47,8 +48,8 @@ def score(
     check_format(out)
     chunks = iter_data(data.data, FOR_TESTING, **data.reading())
     first = next(chunks)
-    check_output(out, overwrite, folder=False, inputs=[*data.data, probe, model])
     labeler = answering.labeler
+    out = reserve_file(command, out, overwrite, data.data, [probe, model])
 
     inspector = loading.load_probe(probe, model)
     labeler = labeler_for(inspector, first, labeler)
@@ -67,6 +68,7 @@ def score(
 @grouped
 def evaluate(
     *,
+    command: Context,
     probe: Probe,
     data: DataOptions,
     by: Annotated[str | None, Option(help="Add figures for each value of this column.")] = None,
@@ -87,7 +89,7 @@ def evaluate(
     rows = answering.usable(data.load(FOR_TESTING))
     group_values([example.row for example in rows.examples], by)
     if report:
-        check_output(report, overwrite, folder=False, inputs=[*data.data, probe, model])
+        report = reserve_file(command, report, overwrite, data.data, [probe, model])
 
     inspector = loading.load_probe(probe, model)
     results = evaluate_probe(

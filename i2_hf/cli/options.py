@@ -51,6 +51,10 @@ MaxRisk = Annotated[
 ]
 RiskProbability = Annotated[float, Option(help="The probability with which --max-risk holds.")]
 Calibration = Literal["platt", "isotonic"]
+Evidence = Annotated[
+    Literal["system", "user", "tool"] | None,
+    _option("Data", "Which messages hold the passages, where the default would not find them."),
+]
 
 
 @dataclass
@@ -67,6 +71,7 @@ class DataOptions:
     dataset_config: Annotated[
         str | None, _option("Data", "A Hub dataset's config. Or write ID:CONFIG.", "--dataset-config")
     ] = None
+    evidence: Evidence = None
     question_column: Annotated[str | None, _column("The question.")] = None
     answer_column: Annotated[str | None, _column("The right answer or answers.")] = None
     context_column: Annotated[str | None, _column("A passage.")] = None
@@ -81,7 +86,9 @@ class DataOptions:
 
     def reading(self) -> Kwargs:
         named = {role: name for role in ROLES if (name := getattr(self, f"{role}_column", None))}
-        options = {name: getattr(self, name) for name in ("limit", "task", "split", "dataset_config")}
+        options = {
+            name: getattr(self, name) for name in ("limit", "task", "split", "dataset_config", "evidence")
+        }
         return options | {"columns": named}
 
 

@@ -1,28 +1,57 @@
-"""Check a command's output before its work starts, and not after."""
+"""Check a command's output before its work starts, and not after. Only the first process writes."""
 
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from filelock import Timeout
+from typer import Context
+
 from i2_hf.errors import DiskError, OverwriteError
 from i2_hf.runtime import processes
+from i2_hf.runtime.files import locked
+
+_EXISTS = "{} exists already. Choose another name, or pass --overwrite."
 
 
-def check_output(path: Path, overwrite: bool, *, folder: bool, inputs: Iterable[object] = ()) -> None:
-    """`inputs` are the arguments that may name a file or folder. Only the first process writes."""
-    from i2_hf.storage.protection import check_folder, check_not_input
+def reserve_file(
+    command: Context, path: Path, overwrite: bool, data: Iterable[object], models: Iterable[object]
+) -> Path:
+    """The path to write to. No other run can have it until the `command` ends."""
+    from i2_hf.storage.protection import check_file
 
-    if not processes.is_main():
-        return
-    if path.exists() and not (path.is_dir() if folder else path.is_file()):
-        raise OverwriteError(f"{path} exists, and is not a {'folder' if folder else 'file'}.")
-    check_not_input(path, inputs, folder=folder)
-    if folder:
-        check_folder(path)
-    if not overwrite and (path.is_file() or any(path.glob("[!.]*"))):
-        raise OverwriteError(f"{path} exists already. Choose another name, or pass --overwrite.")
-    nearest = next(parent for parent in (path, *path.resolve().parents) if parent.exists())
+    file = check_file(path, data, models)
+    if processes.is_main():
+        _check_writable(file.parent, path)
+        try:
+            command.with_resource(locked(file.parent, f".{file.name}", wait=False))
+        except Timeout:
+            raise OverwriteError(f"Another run is writing {path}. Choose another name.") from None
+        if file.exists() and not overwrite:
+            raise OverwriteError(_EXISTS.format(path))
+    return file
+
+
+def check_probe_folder(
+    path: Path, overwrite: bool, data: Iterable[object], models: Iterable[object], cache: Path | None = None
+) -> None:
+    """What a stopped run has left there, its `cache` or part of its probe, needs no `overwrite`."""
+    from i2_hf.collection.cache import default_folder
+    from i2_hf.storage.layout import is_half_saved
+    from i2_hf.storage.protection import check_folder
+
+    folder = check_folder(path, data, models)
+    cache = (cache or default_folder()).expanduser().resolve()
+    cached = [*cache.glob("v[0-9]"), cache / "verdicts", cache, *cache.parents]
+    if processes.is_main():
+        if not overwrite and not is_half_saved(folder) and set(folder.glob("[!.]*")) - set(cached):
+            raise OverwriteError(_EXISTS.format(path))
+        _check_writable(folder, path)
+
+
+def _check_writable(folder: Path, output: Path) -> None:
+    nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
     try:
-        tempfile.TemporaryFile(dir=nearest.parent if nearest == path and not folder else nearest).close()
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise DiskError(f"Cannot write {path}: {error.strerror}.") from error
+        raise DiskError(f"Cannot write {output}: {error.strerror}.") from error

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from i2_hf.cli.options import ModelOptions, OtherModel, Probe, grouped
+from i2_hf.cli.options import Evidence, ModelOptions, OtherModel, Probe, grouped
 from i2_hf.cli.printing import note
 from i2_hf.errors import MissingExtraError, SettingError
 from i2_hf.serving.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE, Settings, UpstreamSettings
@@ -22,9 +22,8 @@ def _limit(text: str) -> Any:
 def serve(
     *,
     probe: Probe,
-    host: Annotated[
-        str, Option(help=f"0.0.0.0 lets other machines in. Set {KEY_VARIABLE} too.")
-    ] = "127.0.0.1",
+    host: Annotated[str, Option(help=f"0.0.0.0 lets others in, and needs {KEY_VARIABLE}.")] = "127.0.0.1",
+    no_key: Annotated[bool, Option("--no-key", help="Let other machines in without a key.")] = False,
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free one.")] = 8000,
     upstream: Annotated[
         str | None,
@@ -34,6 +33,7 @@ def serve(
     log: Annotated[
         Path | None, Option(help="Add each turn and its feedback to this file, for `fit`.", metavar="FILE")
     ] = None,
+    evidence: Evidence = None,
     max_new_tokens: Annotated[
         int | None, _limit("For a request without one. By default the probe's.")
     ] = None,
@@ -57,25 +57,30 @@ def serve(
     if (max_new_tokens or cache_tokens) and upstream is not None:
         raise SettingError("--max-new-tokens and --cache-tokens do not go with --upstream, which writes.")
     from i2_hf.serving import server
+    from i2_hf.storage.protection import check_file
 
     remote = None
     if upstream is not None:
         remote = UpstreamSettings(upstream, _secret(UPSTREAM_KEY_VARIABLE), forward_key)
     with server.bind(host, port) as bound:
+        if not (server.is_loopback(bound) or _secret(KEY_VARIABLE) or no_key):
+            raise SettingError(
+                f"Anyone who reaches {host} could use this server. Set {KEY_VARIABLE} to a key that callers "
+                "must send, or pass --no-key if it is meant to be open."
+            )
         settings = Settings(
             name=Path(probe).resolve().name if Path(probe).exists() else probe,
             key=_secret(KEY_VARIABLE),
             loopback=server.is_loopback(bound),
             upstream=remote,
-            log=TurnLog(log) if log else None,
+            log=TurnLog(check_file(log, models=[probe, model])) if log else None,
+            evidence=evidence,
             max_new_tokens=max_new_tokens,
             max_context=max_context,
             cache_tokens=cache_tokens,
             max_queue=max_queue,
             max_body_bytes=max_body_bytes,
         )
-        if not settings.loopback and not settings.key:
-            note(f"Anyone who reaches this port can use the server. Set {KEY_VARIABLE}.", "Warning", "yellow")
         from i2_hf.serving.app import create_app
 
         inspector = loading.load_probe(probe, model)

@@ -30,6 +30,7 @@ from i2_hf.claims.transcript import Completion
 from i2_hf.errors import DiskError, FormatError, StorageWarning
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.runtime.files import replacing
+from i2_hf.storage.protection import check_cache_folder
 
 CACHE_VERSION = 2
 _WITHOUT_CHECKSUMS = "v1"
@@ -102,7 +103,7 @@ class StateCache:
     """It writes the latest version of the format, and reads the earlier ones too."""
 
     def __init__(self, root: Path, model_digest: str) -> None:
-        root = root.expanduser().resolve()
+        root = check_cache_folder(root)
         self._folders = [root / f"v{number + 1}" / model_digest[:24] for number in range(CACHE_VERSION)]
         self.root, self.folder = root, self._folders[-1]
 

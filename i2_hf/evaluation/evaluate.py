@@ -25,7 +25,7 @@ from i2_hf.probe.familiarity import looks_unfamiliar
 from i2_hf.probe.scorer import Confidences
 from i2_hf.report.page import Listed, Shaded, write_report
 from i2_hf.runtime import processes
-from i2_hf.storage.protection import check_not_input
+from i2_hf.storage.protection import check_file
 from i2_hf.training.results import outcomes_of, results_of, sentence_outcomes
 
 
@@ -55,8 +55,9 @@ def evaluate_probe(
         print(results["auroc"], results["ece"])
     """
     if report is not None:
-        inputs = [*as_sources(data), model.name_or_path, model.config.base_model_name_or_path]
-        check_not_input(Path(report), inputs)
+        grader = find_labeler(grader) if grader else None  # Its file is an input, once it is imported.
+        models = [model.name_or_path, model.config.name_or_path, model.config.base_model_name_or_path]
+        report = check_file(Path(report), as_sources(data), [*models, model.language_model.name_or_path])
     if not isinstance(data, StateDataset):
         data = load_data(data, FOR_TESTING, **reading)
         grader = labeler_for(model, data, grader)

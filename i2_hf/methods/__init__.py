@@ -111,9 +111,10 @@ def create_method(name: str, model: InternalInspectorForCausalLM, **options: Any
 
 def load_method(folder: str | os.PathLike[str], model: InternalInspectorForCausalLM) -> Method:
     """The method that `Method.save` wrote to `folder`."""
-    record = read_record(Path(folder), model.language_model)
+    folder = Path(folder).expanduser()
+    record = read_record(folder, model.language_model)
     method = create_method(record["name"], model, **record["options"])
-    restore(method, record, Path(folder))
+    restore(method, record, folder)
     return method
 
 

@@ -41,7 +41,7 @@ class Record(TypedDict):
 
 
 def save_method(method: "Method", folder: Path) -> None:
-    check_folder(folder)
+    folder = check_folder(folder)
     names = method.saved_attributes
     names = [name for name in vars(method) if name not in _NOT_LEARNED] if names is None else names
     learned = {name: getattr(method, name) for name in names}

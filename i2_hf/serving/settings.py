@@ -42,6 +42,7 @@ class Settings:
     loopback: bool = True  # whether only this machine can connect
     upstream: UpstreamSettings | None = None
     log: TurnLog | None = None
+    evidence: str | None = None  # the role of the messages that hold the passages
     max_new_tokens: int | None = None
     max_context: int = 8_192
     cache_tokens: int | None = None  # for all running requests together; by default `max_context`

@@ -34,9 +34,9 @@ class TurnLog:
         self.path = path
         with self._open() as file:
             file.seek(0)
-            opening = file.read(len(_LINE_START))
-        # A crash may have torn even the first line.
-        if not _LINE_START.startswith(opening.partition(b"\n")[0] or opening):
+            lines = file.read(4096).splitlines()[:2]
+        # A crash may have torn the first line down to "{", which is how any JSON file starts.
+        if not all(line and _LINE_START.startswith(line[: len(_LINE_START)]) for line in lines):
             raise OverwriteError(f"{path} is not a log of `i2-hf serve`. Choose another name.")
 
     def add_turn(self, turn: Turn, choice: int, response: str, confidence: float | None) -> None:

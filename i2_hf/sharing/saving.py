@@ -17,17 +17,9 @@ from i2_hf.errors import OverwriteError
 from i2_hf.inference.request_builder import prompted_tokenizer
 from i2_hf.probe.configuration import FORMAT_VERSION
 from i2_hf.report.card import CARD, write_card
-from i2_hf.runtime.files import files_in, locked, replace_files
-from i2_hf.storage.layout import (
-    CONFIG,
-    GENERATION,
-    GRADED_ANSWERS,
-    LOADER,
-    SEEN_ROWS,
-    WEIGHTS,
-    probe_files,
-    read_settings,
-)
+from i2_hf.runtime.files import files_in, locked, replace_files, write_text
+from i2_hf.storage import layout
+from i2_hf.storage.layout import CONFIG, LOADER, probe_files, read_settings
 from i2_hf.storage.protection import check_folder
 from i2_hf.storage.validation import tokenizer_checksum
 
@@ -43,26 +35,32 @@ _AUTO_MAP = {
 
 def save_probe(
     model: Any, folder: Path, graded_answers: Iterable[Row] | None = None, overwrite: bool = True
-) -> None:
+) -> Path:
     """Put the probe in place of any that is in `folder`. The user's files and part of the card stay."""
-    check_folder(folder)
+    folder = check_folder(folder)
     with tempfile.TemporaryDirectory() as name, locked(folder):
-        staging, had_probe = Path(name), (folder / LOADER).exists()
-        if had_probe and not overwrite:
+        staging = Path(name)
+        if (folder / CONFIG).exists() and not overwrite:
             raise OverwriteError(
                 f"Another run has saved a probe in {folder}. Choose another name, or pass --overwrite. "
                 "The answers are in the cache."
             )
         write_probe(staging, model)
         seen = {"format_version": FORMAT_VERSION, **asdict(model.seen_rows)}
-        (staging / SEEN_ROWS).write_text(json.dumps(seen))
-        write_card(staging, model.config, folder.resolve().name, [folder / CARD], model.model_tags or ())
+        (staging / layout.SEEN_ROWS).write_text(json.dumps(seen))
+        write_card(staging, model.config, folder.name, [folder / CARD], model.model_tags or ())
         if graded_answers is not None:
-            write_rows(staging / GRADED_ANSWERS, graded_answers)
+            write_rows(staging / layout.GRADED_ANSWERS, graded_answers)
+        old: set[str] = set()
         same_probe = read_settings(staging / CONFIG) == read_settings(folder / CONFIG)
-        old = probe_files(folder) if had_probe and not same_probe else []
+        if (folder / LOADER).exists() and not same_probe:
+            training = model.config.training or {}
+            # The old probe's graded answers stay if they are the new one's data.
+            old = {*probe_files(folder)} - {*training.get("data", ()), *training.get("calibration_data", ())}
+        write_text(folder / LOADER, _LOADER_CODE)  # A run that finds it without a config resumes.
         # The config has the other files' checksums and goes last, so a half-saved probe never loads.
         replace_files(folder, staging, old, last=CONFIG)
+    return folder
 
 
 def write_probe(folder: Path, model: Any) -> None:
@@ -74,7 +72,7 @@ def write_probe(folder: Path, model: Any) -> None:
 
     tensors = {f"probe.{name}": t.cpu().contiguous() for name, t in model.probe.state_dict().items()}
     weights = save(tensors, metadata={"format": "pt"})
-    (folder / WEIGHTS).write_bytes(weights)
+    (folder / layout.WEIGHTS).write_bytes(weights)
 
     config.architectures, config.auto_map = [type(model).__name__], _AUTO_MAP
     config.format_version = FORMAT_VERSION
@@ -82,5 +80,5 @@ def write_probe(folder: Path, model: Any) -> None:
     for name in (*BORROWED_FIELDS, "use_cache"):  # The Trainer sets the last on any model's config.
         vars(config).pop(name, None)
     config.to_json_file(folder / CONFIG)
-    model.generation_config.to_json_file(folder / GENERATION)
+    model.generation_config.to_json_file(folder / layout.GENERATION)
     (folder / LOADER).write_text(_LOADER_CODE)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,9 +52,9 @@ class SavedProbe:
     """A probe in a folder or on the Hub. Reading it loads no language model."""
 
     def __init__(self, name: Any, **options: Any) -> None:
-        self.name = str(name)
+        self.name = os.path.expanduser(name)  # noqa: PTH111  # `Path` would tidy "./a/b" into a Hub id.
         looks_local = self.name.startswith((".", "/", "~")) or self.name.count("/") != 1
-        if looks_local and not Path(name).is_dir():
+        if looks_local and not Path(self.name).is_dir():
             raise NotFoundError(f"No such probe folder: {name}")
         self._files = Checkpoint.of(self.name, options)
         self._access = access_options(options)

@@ -7,11 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from i2_hf.report.card import CARD, DIAGRAM
-
+MODEL_TYPE = "internal_inspector"
 CONFIG, WEIGHTS, GENERATION = "config.json", "model.safetensors", "generation_config.json"
 SEEN_ROWS, GRADED_ANSWERS, LOADER = "seen_rows.json", "graded_answers.jsonl", "auto_i2_hf.py"
-ADAPTER_CONFIG = "adapter_config.json"
+CARD, DIAGRAM, ADAPTER_CONFIG = "README.md", "reliability.png", "adapter_config.json"
 _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"),
     *("added_tokens.json", "special_tokens_map.json"),
@@ -25,6 +24,11 @@ def read_settings(file: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(file.read_bytes()))
     return {}
+
+
+def is_half_saved(folder: Path) -> bool:
+    """Saving starts with the loader, and ends with the config."""
+    return (folder / LOADER).exists() and not (folder / CONFIG).exists()
 
 
 def own_files(names: Iterable[str], config: dict[str, Any]) -> list[str]:

@@ -1,6 +1,11 @@
-"""What an output must never replace: a language model, or anything that was read to make it."""
+"""What an output must never replace: a language model, or anything that was read to make it.
+
+Each check looks at what a path resolves to, and returns the path to write to. `data` and `models` are
+the arguments that may name an input. Those that name no file or folder are ignored.
+"""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,89 +13,105 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from i2_hf.errors import OverwriteError
-from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.ready_made import ready_made_probes
-from i2_hf.storage.layout import ADAPTER_CONFIG, CONFIG, LOADER, WEIGHTS, probe_files, read_settings
+from i2_hf.storage.layout import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    LOADER,
+    MODEL_TYPE,
+    WEIGHTS,
+    probe_files,
+    read_settings,
+)
 
-# A model reads no such file, so the results of earlier runs may lie beside it.
+# A model reads no such file, so the results of runs may lie beside it.
 _RESULTS = (".jsonl", ".csv", ".html")
 
 
-def check_folder(folder: Path) -> None:
-    """Refuse to save a probe or a method in a file, in the Hub's cache, or among a model's files."""
-    if folder.is_file():
-        raise OverwriteError(f"{folder} is a file, and saving needs a folder.")
+def check_file(path: Path, data: Iterable[object] = (), models: Iterable[object] = ()) -> Path:
+    """For a file of results. A link stays unresolved, so that writing replaces it and not its target."""
+    file = path.expanduser().resolve()
+    if file.exists() and not file.is_file():
+        raise OverwriteError(f"{path} exists, and is not a file.")
+    _check_not_input(path, [file], data, models)
+    _check_outside_hub_cache(file)
+    if file.suffix not in _RESULTS and _holds_model(file.parent):
+        raise OverwriteError(f"{path} is among the files of a language model. Choose another place.")
+    return path.expanduser().parent.resolve() / path.name
+
+
+def check_folder(path: Path, data: Iterable[object] = (), models: Iterable[object] = ()) -> Path:
+    """For the folder of a probe, a method or a checkpoint."""
+    folder = path.expanduser().resolve()
+    _check_not_input(path, [folder, *(folder / name for name in probe_files(folder))], data, models)
+    check_cache_folder(path)
+    is_probe = (folder / LOADER).exists() or read_settings(folder / CONFIG).get("model_type") == MODEL_TYPE
+    if (folder / CONFIG).exists() and not is_probe:
+        raise OverwriteError(f"{path} holds a {CONFIG} that is no probe's. Choose another folder.")
+    return folder
+
+
+def check_cache_folder(path: Path) -> Path:
+    """For a folder that only gets new files."""
+    folder = path.expanduser().resolve()
+    if folder.exists() and not folder.is_dir():
+        raise OverwriteError(f"{path} exists, and is not a folder.")
     _check_outside_hub_cache(folder)
-    kind = read_settings(folder / CONFIG).get("model_type")
-    damaged_probe = kind is None and (folder / LOADER).exists()
-    foreign = {
-        CONFIG: (folder / CONFIG).exists()
-        and kind != InternalInspectorConfig.model_type
-        and not damaged_probe,
-        ADAPTER_CONFIG: (folder / ADAPTER_CONFIG).exists(),
-        WEIGHTS: _has_other_weights(folder / WEIGHTS),
-    }
-    if found := next((name for name in foreign if foreign[name]), None):
-        raise OverwriteError(
-            f"{folder} holds a language model, or something else that is no probe: see its {found}. "
-            "Saving there could destroy it. Choose another folder."
-        )
+    if _holds_model(folder):
+        raise OverwriteError(f"{path} holds a language model, which must not change. Choose another folder.")
+    return folder
 
 
-def check_not_input(output: Path, inputs: Iterable[object], *, folder: bool = False) -> None:
-    """Refuse an `output` that would replace one of `inputs`, by whatever name or link they are reached."""
-    _check_outside_hub_cache(output)
-    replaced = [output, *(output / name for name in probe_files(output))] if output.exists() else []
-    identities = set(map(_identity, replaced))
-    for source in _paths(inputs) if replaced else ():
-        if any(_identity(file) in identities for file in _read_from(source, nested=not folder)):
+def _check_not_input(
+    output: Path, replaced: list[Path], data: Iterable[object], models: Iterable[object]
+) -> None:
+    replaced = [path for path in replaced if path.exists()]
+    for source in _inputs(data, models) if replaced else ():
+        if source.exists() and any(map(source.samefile, replaced)):
             raise OverwriteError(
-                f"Writing {output} would replace the input {source}, or part of it. No output may replace "
-                "an input, even with --overwrite. Choose another name."
+                f"Writing {output} would replace the input {source}. No output may replace an input, "
+                "even with --overwrite. Choose another name."
             )
 
 
-def _paths(inputs: Iterable[object]) -> list[Path]:
-    """The files and folders that `inputs` name, and the base models of the probes and adapters among them."""
-    found: list[Path] = []
-    waiting = list(inputs)
-    for name in waiting:
-        if not isinstance(name, str | os.PathLike):
-            continue
-        path = Path(name).expanduser()
-        path = path if path.exists() else ready_made_probes().get(str(name), path)
-        if path.exists() and path not in found:
-            found.append(path)
-            for file in (CONFIG, ADAPTER_CONFIG):
-                waiting.append(read_settings(path / file).get("base_model_name_or_path"))
-    return found
+def _inputs(data: Iterable[object], models: Iterable[object]) -> Iterator[Path]:
+    for source in _paths(data):
+        yield source
+        yield from (file for file in _files_in(source) if file.suffix != ".html")
+    folders = _paths(models)
+    folders += [folder for name, folder in ready_made_probes().items() if Path(name) in folders]
+    for folder in folders:
+        yield folder
+        yield from (folder / name for name in probe_files(folder))
+        yield from (file for file in folder.glob("*") if file.is_file() and file.suffix not in _RESULTS)
+        bases = [read_settings(folder / f).get("base_model_name_or_path") for f in (CONFIG, ADAPTER_CONFIG)]
+        folders += [base for base in _paths(bases) if base not in folders]
+    # The code that runs is an input too: a grader, and whatever that imports.
+    modules = list(sys.modules.values())
+    yield from _paths(getattr(module, "__dict__", {}).get("__file__") for module in modules)
 
 
-def _read_from(source: Path, nested: bool) -> Iterator[Path]:
-    """`source`, and the files in it that may be read."""
-    yield source
-    is_model = (source / CONFIG).exists() or (source / ADAPTER_CONFIG).exists()
-    own = probe_files(source) if is_model else []
-    for file in [*source.glob("*"), *(source.glob("*/*") if nested else ())]:
-        if file.is_file() and (file.name in own or file.suffix not in (_RESULTS if is_model else (".html",))):
-            yield file
+def _paths(names: Iterable[object]) -> list[Path]:
+    return [Path(name).expanduser() for name in names if name and isinstance(name, str | os.PathLike)]
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _files_in(folder: Path) -> list[Path]:
+    """As deep as a folder of data is read."""
+    return [file for file in (*folder.glob("*"), *folder.glob("*/*")) if file.is_file()]
 
 
-def _check_outside_hub_cache(output: Path) -> None:
-    for folder in (output.resolve(), *output.resolve().parents):
+def _check_outside_hub_cache(path: Path) -> None:
+    for folder in (path, *path.parents):
         if folder.name.startswith(("models--", "datasets--")) and (folder / "snapshots").is_dir():
             raise OverwriteError(
-                f"{output} is in the Hub's cache, whose models and datasets must not change. "
-                "Choose another place."
+                f"{path} is in the Hub's cache, which must not change. Choose another place."
             )
 
 
-def _has_other_weights(file: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(file, "pt") as tensors:
-        return not all(name.startswith("probe.") for name in tensors.offset_keys())
-    return False
+def _holds_model(folder: Path) -> bool:
+    if read_settings(folder / CONFIG).get("model_type") not in (None, MODEL_TYPE):
+        return True
+    with suppress(OSError, SafetensorError), safe_open(folder / WEIGHTS, "np") as tensors:
+        if not all(name.startswith("probe.") for name in tensors.offset_keys()):
+            return True
+    return (folder / ADAPTER_CONFIG).exists()

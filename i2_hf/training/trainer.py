@@ -79,7 +79,9 @@ class InternalInspectorTrainer(Trainer):
         args = args or InternalInspectorTrainingArguments("probe")
         if not isinstance(args, InternalInspectorTrainingArguments):
             raise SettingError("Pass InternalInspectorTrainingArguments, whose defaults suit a probe.")
-        check_folder(Path(str(args.output_dir)))
+        # The Trainer replaces and deletes the checkpoints that it finds there.
+        for checkpoint in check_folder(Path(str(args.output_dir))).glob("checkpoint-*"):
+            check_folder(checkpoint)
         given = (train_dataset, eval_dataset, calibration_dataset, test_dataset)
         train, validation, calibration, test = (_readable(rows, model) for rows in given)
         if train is not None:
