@@ -12,16 +12,13 @@ import sys
 import warnings
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
 from pathlib import Path
 from string import ascii_uppercase as LETTERS
-from threading import Event
 from typing import NamedTuple
 
 from i2_hf.claims.thinking import final_answer
-from i2_hf.errors import DataWarning, InspectorError, ModelError, SettingError
+from i2_hf.errors import DataWarning, ModelError, SettingError
 from i2_hf.labeling.base import Label, Labeler, Response
-from i2_hf.labeling.judge_client import JudgeClient, Refusal
 from i2_hf.labeling.verdicts import Verdict, cached_verdicts
 from i2_hf.runtime import processes
 
@@ -36,7 +33,8 @@ _SYSTEM = (
 _BY_REFERENCES = "agrees with one of the references. Its wording does not matter"
 _BY_PASSAGES = "is supported by the passages"
 _BY_KNOWLEDGE = "is true, by the conversation and by what you know"
-_TURN_MARK = re.compile(r"<(?=[|｜/A-Za-z])|\[(?=/?[A-Z_]{3,}\])")
+# The marks of chat turns, and half of a surrogate pair, which cannot be sent as it is.
+_ESCAPED = re.compile(r"<(?=[|｜/A-Za-z])|\[(?=/?[A-Z_]{3,}\])|[\ud800-\udfff]")
 _CHANCES = {"correct": 1.0, "incorrect": 0.0}
 
 
@@ -52,22 +50,27 @@ class _Case(NamedTuple):
 
 class Judge(Labeler):
     def __init__(self, address: str) -> None:
+        from i2_hf.labeling.judge_client import JudgeClient  # `openai` is slow to import.
+
         parallel = os.environ.get("I2_HF_JUDGE_PARALLEL") or str(_DEFAULT_PARALLEL)
         if not (parallel.isdecimal() and int(parallel)):
             raise SettingError(f"I2_HF_JUDGE_PARALLEL is a number of calls, at least 1; got {parallel!r}.")
-        self.parallel, self.client = int(parallel), JudgeClient(address)
+        self.parallel = int(parallel)
+        self.client = JudgeClient(address)
         # A local server may call its model by the path of its file.
         self.name = "judge:" + re.split(r"[/\\]", self.client.model)[-1]
+        self._failures: list[str] = []
+        self._proven = False  # It has given a readable verdict.
 
     def label(self, responses: Sequence[Response], cache: Path, device: str | None) -> list[Label | None]:
-        cases, run = [_case(response) for response in responses if response.parts], _Run(self)
+        cases = [_case(response) for response in responses if response.parts]
         maker = f"{self.client.identity} {_SYSTEM}"
-        found = cached_verdicts(cache, maker, cases, run.decide, "Judging", run.announce)
+        found = cached_verdicts(cache, maker, cases, self._decide, "Judging", self._start)
         if skipped := found.count(None):
+            example = f" For one, {self._failures[0]}." if self._failures else ""
             warnings.warn(
                 f"The judge gave no readable verdict on {skipped:,} of {len(found):,} answers, which get no "
-                "label. A new run asks about them again."
-                + "".join(f" For one, {failure}." for failure in run.failures[:1]),
+                f"label. A new run asks about them again.{example}",
                 DataWarning,
                 stacklevel=2,
             )
@@ -78,57 +81,44 @@ class Judge(Labeler):
             for response, verdict in zip(responses, verdicts, strict=True)
         ]
 
-
-@dataclass
-class _Run:
-    """The calls for one list of answers."""
-
-    judge: Judge
-    proven: bool = False  # the judge has given a readable verdict
-    failures: list[str] = field(default_factory=list)
-    stop: Event = field(default_factory=Event)
-
-    def announce(self, missing: int, known: int) -> None:
-        self.proven = bool(known)
+    def _start(self, missing: int, known: int) -> None:
+        self._failures = []
+        self._proven |= bool(known)
         if processes.is_main():
             kept = f"; {known:,} verdicts are in the cache" if known else ""
-            print(
-                f"Making {missing:,} calls to the judge {self.judge.client.model!r}{kept}.", file=sys.stderr
-            )
+            print(f"Making {missing:,} calls to the judge {self.client.model!r}{kept}.", file=sys.stderr)
 
-    def decide(self, cases: list[_Case]) -> Generator[tuple[int, Verdict | None], None, None]:
+    def _decide(self, cases: list[_Case]) -> Generator[tuple[int, Verdict | None], None, None]:
         """After an error, the calls that are under way still deliver, since they are paid for."""
-        pool, errors = ThreadPoolExecutor(max(1, self.judge.parallel // processes.count())), []
+        errors: list[Exception] = []
+
+        def ask(case: _Case) -> Verdict | None:
+            try:
+                return None if errors else self._ask(case)
+            except Exception as error:
+                errors.append(error)
+                return None
+
+        pool = ThreadPoolExecutor(max(1, self.parallel // processes.count()))
         try:
-            calls = {pool.submit(self._ask, case): index for index, case in enumerate(cases)}
+            calls = {pool.submit(ask, case): index for index, case in enumerate(cases)}
             for call in as_completed(calls):
-                if error := call.exception():
-                    errors.append(error)
-                else:
-                    yield calls[call], call.result()
+                yield calls[call], call.result()
         finally:
-            self.stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
         if errors:
             raise errors[0]
 
     def _ask(self, case: _Case) -> Verdict | None:
-        try:
-            reply = self.judge.client.reply(case.messages(), self.stop)
-            if (verdict := _read(reply, case)) is not None:
-                self.proven = True
-                return verdict
-            self.failures.append(f"it ended with {self.judge.client.redacted(reply)[-200:]!r}")
-        except Refusal as refusal:
-            self.failures.append(str(refusal))
-        except InspectorError:
-            self.stop.set()
-            raise
-        if not self.proven and len(self.failures) >= _TRIAL_CALLS and not self.stop.is_set():
-            self.stop.set()
+        reply = self.client.reply(case.messages())
+        if (verdict := _read(reply.text, case)) is not None:
+            self._proven = True
+            return verdict
+        self._failures.append(reply.summary)
+        if not self._proven and len(self._failures) >= _TRIAL_CALLS:
             raise ModelError(
                 f"The judge gave no readable verdict in its first {_TRIAL_CALLS} replies. For one, "
-                f"{self.failures[0]}. Check the model's name, or use a stronger one."
+                f"{self._failures[0]}. Check the model's name and the key, or use a stronger model."
             )
         return None
 
@@ -145,7 +135,7 @@ def _case(response: Response) -> _Case:
         "answer": dict(enumerate(parts, 1)) if response.sentences else parts[0],
     }
     material = json.dumps({k: v for k, v in fields.items() if v}, ensure_ascii=False, indent=1, default=str)
-    material = _TURN_MARK.sub(lambda mark: f"\\u{ord(mark[0]):04x}", material)
+    material = _ESCAPED.sub(lambda mark: f"\\u{ord(mark[0]):04x}", material)
     code = "VERDICT-" + hashlib.sha256(json.dumps(material).encode()).hexdigest()[:8]
     standard = _BY_REFERENCES if fields["references"] else _BY_PASSAGES if example.context else _BY_KNOWLEDGE
     if not response.sentences:
@@ -170,4 +160,4 @@ def _read(reply: str, case: _Case) -> Verdict | None:
         return None if word in case.material.casefold() else [_CHANCES[word]]
     lines = (rf"{tag.casefold()}\s*:\s*((?:in)?correct)[ .\r]*$" for tag in case.tags)
     found = [set(re.findall(line, reply, re.M)) for line in lines]
-    return [_CHANCES[word] for [word] in found] if all(len(own) == 1 for own in found) else None
+    return [_CHANCES[word] for [word] in found] if all(len(words) == 1 for words in found) else None

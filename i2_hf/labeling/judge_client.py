@@ -5,156 +5,139 @@ An address can hold a secret, so messages name only its host.
 
 import json
 import os
-import random
-import time
+import re
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import openai
 
 from i2_hf.errors import ModelError, SettingError
 
-if TYPE_CHECKING:
-    import httpx
-
-# In seconds. The pause doubles with each attempt.
-FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_WAIT, _TIMEOUT, _CONNECT_TIMEOUT = 0.5, 30, 600, 600, 10
-_ATTEMPTS = 7
-_JITTER = random.Random()  # Its own, so that a retry does not move a seeded sequence.
-_RATE_LIMITED, _SERVER_ERROR = 429, 500
-_PASSING = {408, _RATE_LIMITED, _SERVER_ERROR, 502, 503, 504, 529}
+_RETRIES = 6
+_OPENAI = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?")
+_PLAIN_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 # These can be one row's fault: it is too long, or trips a filter.
-_REFUSING = {400, 413, 422, _SERVER_ERROR}
-_UNAUTHORIZED = {401, 403}
+_REFUSING = {400, 403, 413, 422, 500}
 _NAME_A_MODEL = "Name the model as judge:URL#MODEL, or in I2_HF_JUDGE_MODEL."
 _RESUME = "The verdicts so far are kept: run the same command to resume."
 
 
-class Refusal(ModelError):
-    """The judge has no reply to this request, but may have one to others."""
+class Reply(NamedTuple):
+    text: str  # empty, if the judge refused this request
+    summary: str  # what came back, without secrets
 
 
 class JudgeClient:
     def __init__(self, address: str) -> None:
-        import httpx
-
         try:
-            url = httpx.URL(address)
-        except httpx.InvalidURL:
-            url = httpx.URL()
-        if url.scheme not in ("http", "https") or not url.host:
+            url = urlsplit(address)
+            port = url.port
+        except ValueError:
+            url = urlsplit("")
+        if url.scheme not in ("http", "https") or not url.hostname:
             raise SettingError("A judge needs an address, as in judge:http://localhost:8080/v1#MODEL.")
-        root = url.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = url.copy_with(path=root if url.path.strip("/") else "/v1", fragment=None)
-        self._host = url.netloc.decode()
+        root = url.path.rstrip("/").removesuffix("/chat/completions") if url.path.strip("/") else "/v1"
+        query = dict(parse_qsl(url.query))
+        self._host = url.netloc.rpartition("@")[2].lower()
 
-        key = (os.environ.get("I2_HF_JUDGE_KEY") or os.environ.get("OPENAI_API_KEY", "")).strip()
+        is_openai = _OPENAI.fullmatch(f"{url.scheme}://{self._host}")
+        key = os.environ.get("I2_HF_JUDGE_KEY") or (os.environ.get("OPENAI_API_KEY", "") if is_openai else "")
+        key = key.strip()
         if not (key.isascii() and key.isprintable()):
             raise SettingError("The key in I2_HF_JUDGE_KEY or OPENAI_API_KEY has characters that no key has.")
-        self._secrets = [text for text in (key, url.password, *url.params.values()) if len(text) > 3]
-        self._http = httpx.Client(
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {key}"} if key else {}),
-            timeout=httpx.Timeout(_TIMEOUT, connect=_CONNECT_TIMEOUT),
-            # A connection that is kept while the model answers would be stale, and never be closed.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+        self._secrets = [
+            text for text in (key, unquote(url.password or ""), *query.values()) if len(text) > 3
+        ]
+
+        def drop_openai_settings(request: Any) -> None:
+            """The client makes headers of the OPENAI_* variables, whatever the address."""
+            allowed = _PLAIN_HEADERS | {"authorization"} if key or url.username else _PLAIN_HEADERS
+            for name in request.headers.keys() - allowed:
+                del request.headers[name]
+
+        hooks = {"request": [] if is_openai else [drop_openai_settings], "response": [_set_error_status]}
+        self._client = openai.OpenAI(
+            base_url=f"{url.scheme}://{url.netloc}{root}",
+            api_key="unused",  # The header below outranks it, and any in OPENAI_CUSTOM_HEADERS.
+            default_headers={"Authorization": f"Bearer {key or 'none'}"},
+            default_query=query,
+            max_retries=_RETRIES,
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
         )
-        # A server that objects to one of these is asked without it.
-        self._wishes = {"temperature": 0, "max_completion_tokens": 4096}
-        self._not_before, self._replies = 0.0, 0
+        self._optional: dict[str, Any] = {"temperature": 0, "max_completion_tokens": 4096}
+        self._replies = 0
 
         listed = self._listed_models()  # A wrong address or key fails now, and not after the answering.
-        named = url.fragment or os.environ.get("I2_HF_JUDGE_MODEL")
+        named = unquote(url.fragment) or os.environ.get("I2_HF_JUDGE_MODEL")
         if not named and len(listed) > 1:
-            raise SettingError(
-                f"{self._host} has {len(listed)} models, such as {listed[:5]}. {_NAME_A_MODEL}"
-            )
+            raise SettingError(f"{self._host} has several models, such as {listed[:5]}. {_NAME_A_MODEL}")
         self.model = named or (listed[0] if listed else "default")
-        self.identity = f"{url.host} {url.port} {self._url.path} {self.model}"
+        self.identity = f"{url.hostname} {port} {root} {self.model}"
 
-    def reply(self, messages: list[dict[str, str]], stop: Event) -> str:
-        wishes = dict(self._wishes)
-        body = {"model": self.model, "messages": messages, **wishes}
-        response = self._send("POST", "chat/completions", body, _ATTEMPTS, stop)
-        if response.is_success:
-            try:
-                return str(response.json()["choices"][0]["message"]["content"] or "")
-            except (ValueError, LookupError, TypeError):
-                raise Refusal(f"its reply has no message: {self._described(response)}") from None
-        if response.status_code not in _REFUSING:
-            hint = f"Check the address. {_NAME_A_MODEL}" if response.status_code not in _PASSING else _RESUME
-            raise ModelError(f"The judge at {self._host} said {self._described(response)}. {hint}")
-        if unwanted := [name for name in wishes if name in response.text]:
-            self._wishes = {name: value for name, value in self._wishes.items() if name not in unwanted}
-            return self.reply(messages, stop)
-        raise Refusal(f"it said {self._described(response)}")
+    def reply(self, messages: list[dict[str, str]], without: tuple[str, ...] = ()) -> Reply:
+        """A judge that refuses is asked `without` an optional setting. If that helps, it stays off."""
+        settings = {name: value for name, value in self._optional.items() if name not in without}
+        replies_before = self._replies
+        try:
+            request = {"model": self.model, "messages": messages, **settings}
+            body = self._client.post("chat/completions", body=request, cast_to=str)
+        except openai.APIError as error:
+            if isinstance(error, openai.RateLimitError) and self._replies > replies_before:
+                return self.reply(messages, without)  # Others get through, so this one's turn will come.
+            if not isinstance(error, openai.APIStatusError) or error.status_code not in _REFUSING:
+                raise self._failure(error) from None
+            unwanted = [name for name in settings if name in error.response.text]
+            if error.status_code not in (403, 500):  # The limit alone may fill a small context.
+                unwanted += settings.keys() - {"temperature"}
+            if unwanted:
+                return self.reply(messages, (*without, unwanted[0]))
+            return Reply("", f"it said {self._described(error)}")
+        self._replies += 1
+        if without:
+            self._optional = settings
+        try:
+            content = json.loads(body)["choices"][0]["message"]["content"] or ""
+            text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return Reply("", f"its reply has no message: {self._redacted(body)[:300]!r}")
+        return Reply(text, f"it ended with {self._redacted(text)[-200:]!r}")
 
-    def _listed_models(self) -> list[str]:
-        """Empty, if the server does not tell."""
-        response = self._send("GET", "models", None, 2, Event())
-        with suppress(ValueError, LookupError, TypeError):
-            return [str(model["id"]) for model in response.json()["data"]]
-        return []
+    def _described(self, error: openai.APIStatusError) -> str:
+        return f"{error.status_code} {self._redacted(error.response.text)[:300]!r}"
 
-    def _send(self, method: str, path: str, body: Any, attempts: int, stop: Event) -> "httpx.Response":
-        """The first response that is no passing failure, or else the last."""
-        import httpx
-
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
-        failures, replies = 0, self._replies
-        while True:
-            while not stop.is_set() and (left := self._not_before - time.monotonic()) > 0:
-                stop.wait(left)
-            if stop.is_set():
-                raise Refusal("the run has stopped")
-            failures += 1
-            pause = min(_LONGEST_PAUSE, FIRST_PAUSE * 2 ** (failures - 1)) * _JITTER.uniform(0.5, 1)
-            try:
-                response = self._http.request(method, url, content=body and json.dumps(body))
-            except httpx.RequestError as error:
-                if failures < attempts:
-                    stop.wait(pause)
-                    continue
-                reason = self.redacted(str(error) or type(error).__name__)
-                hint = _RESUME if self._replies else "Check the address, and that its server runs."
-                raise ModelError(f"Cannot reach the judge at {self._host}: {reason}. {hint}") from None
-
-            status = response.status_code
-            # A key may lack the right to list the models, and have the right to ask one.
-            if status in _UNAUTHORIZED and (body or status == 401):
-                raise SettingError(
-                    f"The judge at {self._host} refused the key ({status}). Put a valid one in "
-                    "I2_HF_JUDGE_KEY or OPENAI_API_KEY."
-                )
-            self._replies += bool(body and response.is_success)
-            if status == _RATE_LIMITED and self._replies > replies:
-                failures, replies = 0, self._replies  # Others get through, so this one's turn will come.
-            if status not in _PASSING or failures >= attempts:
-                return response
-            asked = _retry_after(response)
-            if asked > _LONGEST_WAIT:
-                raise ModelError(
-                    f"The judge at {self._host} asks to wait {asked / 60:,.0f} minutes. {_RESUME}"
-                )
-            if asked or status == _RATE_LIMITED:  # The limit is on all the threads.
-                self._not_before = max(self._not_before, time.monotonic() + (asked or pause))
-            else:
-                stop.wait(pause)
-
-    def _described(self, response: "httpx.Response") -> str:
-        return f"{response.status_code} {self.redacted(response.text)[:300]!r}"
-
-    def redacted(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
 
+    def _listed_models(self) -> list[str]:
+        """Empty, if the server does not tell. A key may have the right to ask a model, and not to list."""
+        try:
+            body = self._client.get("models", cast_to=str, options={"max_retries": 1})
+            return [str(model["id"]) for model in json.loads(body)["data"]]
+        except (openai.APIConnectionError, openai.AuthenticationError) as error:
+            raise self._failure(error) from None
+        except (openai.APIError, ValueError, LookupError, TypeError):
+            return []
 
-def _retry_after(response: "httpx.Response") -> float:
-    """The seconds that the server asks to wait, given as a number or as a date; else 0."""
-    value = response.headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return max(0.0, float(value))
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    return 0.0
+    def _failure(self, error: openai.APIError) -> Exception:
+        if not isinstance(error, openai.APIStatusError):
+            reason = self._redacted(str(error.__cause__ or error))
+            return ModelError(
+                f"Cannot reach the judge at {self._host} ({reason}). Check that it runs. {_RESUME}"
+            )
+        if error.status_code == 401:
+            return SettingError(f"The judge at {self._host} wants a valid key. Put one in I2_HF_JUDGE_KEY.")
+        is_temporary = error.status_code in (408, 409, 429) or error.status_code >= 500
+        hint = _RESUME if is_temporary else f"Check the address. {_NAME_A_MODEL}"
+        return ModelError(f"The judge at {self._host} said {self._described(error)}. {hint}")
+
+
+def _set_error_status(response: Any) -> None:
+    """Some gateways put an error in a 200. With its own status, the client knows whether to retry."""
+    response.read()
+    with suppress(ValueError, TypeError, AttributeError):
+        if response.is_success and (error := response.json().get("error")):
+            code = str(error.get("code")) if isinstance(error, dict) else ""
+            response.status_code = int(code) if re.fullmatch(r"[45]\d\d", code) else 500

@@ -40,31 +40,31 @@ def cached_verdicts(
 
     if not cases:
         return []
-    folder, keys = cache / "verdicts" / f"v{VERDICTS_VERSION}" / _hash(maker), list(map(_hash, cases))
+    folder = cache / "verdicts" / f"v{VERDICTS_VERSION}" / _hash(maker)
+    keys = [_hash(case) for case in cases]
     distinct = dict(zip(keys, cases, strict=True))
-    task = _hash([maker, keys])
-    together = set(processes.gather(task)) == {task}
+    together = len(set(processes.gather(_hash([maker, keys])))) == 1
 
-    def everyones(own: Mapping[str, Verdict]) -> dict[str, Verdict]:
-        parts = processes.gather(own) if together else [own]
+    def gathered(verdicts: Mapping[str, Verdict]) -> dict[str, Verdict]:
+        parts = processes.gather(verdicts) if together else [verdicts]
         return {key: verdict for part in parts for key, verdict in part.items()}
 
-    known = everyones({key: verdict for key, verdict in _read(folder).items() if key in distinct})
+    known = gathered({key: verdict for key, verdict in _read(folder).items() if key in distinct})
     missing = [key for key in distinct if key not in known]
     announce(len(missing), len(known))
-    own = missing[processes.index() :: processes.count()] if together else missing
+    share = missing[processes.index() :: processes.count()] if together else missing
 
     made: dict[str, Verdict] = {}
     path = folder / f"{uuid.uuid4().hex}.jsonl"
-    folder.mkdir(parents=True, exist_ok=True)
-    with progress_bar(label, len(own)) as progress, closing(decide([distinct[key] for key in own])) as coming:
+    with progress_bar(label, len(share)) as progress, closing(decide([distinct[k] for k in share])) as coming:
         for index, verdict in coming:
             if verdict is not None:
-                made[own[index]] = verdict
+                made[share[index]] = verdict
+                folder.mkdir(parents=True, exist_ok=True)  # The cache may be cleared during a run.
                 with path.open("a", encoding="utf-8") as file:
-                    file.write(json.dumps([own[index], verdict]) + "\n")
+                    file.write(json.dumps([share[index], verdict]) + "\n")
             progress.update()
-    known |= everyones(made)
+    known |= gathered(made)
     return [known.get(key) for key in keys]
 
 

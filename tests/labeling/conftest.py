@@ -2,7 +2,6 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from i2_hf.labeling import judge_client
 from tests import tiny
 from tests.labeling.judge_stand_in import serving
 
@@ -12,7 +11,7 @@ def judge(monkeypatch):
     for name in ("I2_HF_JUDGE_KEY", "OPENAI_API_KEY", "I2_HF_JUDGE_MODEL", "I2_HF_JUDGE_PARALLEL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(judge_client, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
     with serving() as stand_in:
         yield stand_in
 

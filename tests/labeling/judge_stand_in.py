@@ -29,12 +29,14 @@ def fair(body):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.judge.headers.append(dict(self.headers))
         models = self.server.judge.models
         self.send(*(404, "no such page") if models is None else (200, {"data": [{"id": m} for m in models]}))
 
     def do_POST(self):
         body, judge = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.judge
         key = self.headers["Authorization"]
+        judge.headers.append(dict(self.headers))
         judge.calls.append(SimpleNamespace(body=body, path=self.path, key=key, time=time.monotonic()))
         reply = judge.reply(body)
         if reply is not None:  # Otherwise it hangs up.
@@ -62,7 +64,9 @@ def serving():
     """`reply` maps a request's body to a text, or to a status, a content and any headers."""
     with Server(("127.0.0.1", 0), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.judge = SimpleNamespace(url=url, calls=[], reply=fair, models=["/models/wise.gguf"])
+        server.judge = SimpleNamespace(
+            url=url, calls=[], headers=[], reply=fair, models=["/models/wise.gguf"]
+        )
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server.judge
         server.shutdown()

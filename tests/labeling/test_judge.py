@@ -1,10 +1,11 @@
 import json
-import time
+import shutil
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from email.utils import formatdate
-from threading import Barrier, local
+from functools import partial
+from threading import Barrier, Event, local
 
+import httpx2
 import pytest
 
 from i2_hf.data.example import Example
@@ -65,27 +66,115 @@ def test_calls_run_side_by_side(judge, ask):
     assert chances(ask(*"abcdwxyz")) == [1] * 4 + [0] * 4
 
 
-@pytest.mark.parametrize("dated", [False, True])
-def test_no_thread_calls_before_retry_after(judge, ask, monkeypatch, dated):
-    monkeypatch.setenv("I2_HF_JUDGE_PARALLEL", "2")
-    both_there = Barrier(2, timeout=30)
+def test_it_waits_as_long_as_retry_after_asks(judge, ask):
+    judge.reply = lambda body: fair(body) if judge.calls[1:] else (429, "", [("Retry-After", "1")])
+    assert chances(ask("a")) == [1]
+    assert judge.calls[1].time - judge.calls[0].time >= 0.99
+
+
+def test_a_rate_limit_that_lets_others_through_stops_no_run(judge, ask):
+    limited = Event()
 
     def reply(body):
-        if len(judge.calls) <= 2 and both_there.wait():
-            return 429, "", [("Retry-After", formatdate(time.time() + 2) if dated else "1")]
-        time.sleep(0.3 * (len(judge.calls) == 2))
+        if material(body)["answer"] != "a":
+            limited.wait(30)
+        elif len(judge.calls) < 10:
+            limited.set()
+            return 429, "", [("Retry-After", "0.1")]
         return fair(body)
 
     judge.reply = reply
-    assert chances(ask(*"abx")) == [1, 1, 0]
-    assert judge.calls[2].time - judge.calls[1].time >= 0.99
+    assert chances(ask("a", "x")) == [1, 0]
 
 
-def test_passing_failures_are_retried_and_unwanted_settings_dropped(judge, ask):
-    failures = [(500, ""), (503, ""), (429, ""), None, (400, "Unsupported value: 'temperature'")]
+def test_temporary_failures_are_retried_and_unwanted_settings_dropped(judge, ask):
+    in_a_200 = [(200, {"error": {"code": code}}) for code in (429, "rate_limit_exceeded")]
+    failures = [(500, ""), (503, ""), (429, ""), None, *in_a_200, (400, "Unsupported value: 'temperature'")]
     judge.reply = lambda body: failures.pop(0) if failures else fair(body)
     assert chances(ask("a")) == [1]
-    assert ["temperature" in call.body for call in judge.calls] == [True] * 5 + [False]
+    assert ["temperature" in call.body for call in judge.calls] == [True] * 7 + [False]
+
+
+@pytest.mark.parametrize("refusal", [(403, "flagged"), (200, {"error": {"code": 403}}), (413, "too long")])
+def test_a_row_that_the_judge_refuses_is_left_out(judge, ask, monkeypatch, refusal):
+    monkeypatch.setenv("I2_HF_JUDGE_PARALLEL", "1")
+    judge.reply = lambda body: refusal if material(body)["answer"] == "b" else fair(body)
+    with pytest.warns(DataWarning, match="1 of 3"):
+        assert chances(ask(*"bax")) == [None, 1, 0]
+    assert "max_completion_tokens" in judge.calls[-1].body
+
+
+def test_a_judge_with_a_small_context_gives_labels(judge, ask, monkeypatch):
+    monkeypatch.setenv("I2_HF_JUDGE_PARALLEL", "1")
+    too_long = (400, "The prompt and the reply exceed 4096 tokens.")
+    judge.reply = lambda body: too_long if "max_completion_tokens" in body else fair(body)
+    assert chances(ask(*"abx")) == [1, 1, 0]
+    assert len(judge.calls) == 4
+
+
+def test_content_may_come_in_parts(judge, ask):
+    def reply(body):
+        thinking = {"type": "thinking", "thinking": f"{code(body)}: incorrect"}
+        parts = [{"type": "text", "text": text} for text in (fair(body)[:-4], fair(body)[-4:])]
+        return 200, {"choices": [{"message": {"content": [thinking, *parts]}}], "error": None}
+
+    judge.reply = reply
+    assert chances(ask("a", "x", "b\ud83d")) == [1, 0, 1]
+
+
+def test_the_cache_may_be_deleted_during_a_run(judge, ask, tmp_path):
+    judge.reply = lambda body: shutil.rmtree(tmp_path / "verdicts", ignore_errors=True) or fair(body)
+    assert chances(ask("a")) == [1]
+
+
+@pytest.fixture
+def openai_settings(monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WEBHOOK_SECRET"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"private-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private-team\nauthorization: Bearer private-too")
+
+
+@pytest.mark.parametrize(
+    ("key", "user", "sent"), [("", "", None), (KEY, "", f"Bearer {KEY}"), ("", "me:pw@", "Basic bWU6cHc=")]
+)
+def test_openais_settings_reach_no_other_judge(judge, ask, openai_settings, monkeypatch, key, user, sent):
+    monkeypatch.setenv("I2_HF_JUDGE_KEY", key)
+    with serving() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        ask("a", url=judge.url.replace("//", f"//{user}"))
+    assert [call.key for call in judge.calls] == [sent]
+    assert "private" not in str(judge.headers)
+    assert not other.headers
+
+
+@pytest.mark.parametrize(
+    ("address", "gets_key"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("https://eu.api.openai.com", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example.test/v1", False),
+        ("https://api.openai.com@example.test/v1", False),
+        ("https://example.test/api.openai.com", False),
+    ],
+)
+def test_only_openai_gets_its_key(judge, openai_settings, monkeypatch, address, gets_key):
+    """A mock transport answers, so nothing leaves this process."""
+    requests = []
+    transport = httpx2.MockTransport(lambda request: requests.append(request) or httpx2.Response(404))
+    monkeypatch.setattr(
+        "openai.DefaultHttpxClient", partial(httpx2.Client, transport=transport, trust_env=False)
+    )
+    find_labeler(f"judge:{address}")
+    assert [r.headers.get("Authorization") == "Bearer private-API_KEY" for r in requests] == [gets_key]
+
+
+def test_a_redirect_is_not_followed(judge, ask):
+    with serving() as other:
+        judge.reply = lambda body: (307, "", [("Location", f"{other.url}/chat/completions")])
+        with pytest.raises(ModelError, match="Check the address"):
+            ask("a")
+    assert not other.headers
 
 
 @pytest.mark.parametrize("failure", [(503, ""), None, (429, "", [("Retry-After", "86400")])])
@@ -177,7 +266,7 @@ def test_the_model_is_the_fragment_or_the_environments_or_the_only_one(judge, as
 
 @pytest.mark.parametrize("status", [200, 400, 401, 404, 503])
 def test_no_message_or_file_holds_the_key(judge, ask, monkeypatch, capsys, tmp_path, status):
-    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
+    monkeypatch.setenv("I2_HF_JUDGE_KEY", f"{KEY}\n")
     secret, echo = "hunter2", f"What is {KEY}, or hunter2?"
     ask("a")
     judge.reply = lambda body: echo if status == 200 else (status, echo)
