@@ -41,7 +41,7 @@ from i2_hf.probe.drift import DriftMonitor
 from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.network import Probe
 from i2_hf.probe.scorer import Scorer
-from i2_hf.sharing.hub import push
+from i2_hf.sharing.hub import patch_pipeline_push, push
 from i2_hf.sharing.saving import BORROWED_FIELDS, save_probe
 from i2_hf.storage.folder import ProbeTokenizer, SavedProbe, SeenRows
 
@@ -127,9 +127,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         """Upload the probe, config, tokenizer and card.
 
         Takes `private`, `token`, `revision`, `commit_message`, `commit_description`, `create_pr`
-        and `tags`.
+        and `tags`. A prompt that quotes your data is published only with `publish_prompt=True`.
         """
-        return push(self, repo_id, Path(self.name_or_path) if self.name_or_path else None, **kwargs)
+        return push(self, repo_id, **kwargs)
 
     def answer(
         self, questions: Questions, max_new_tokens: int | None = None, samples: int = 0, seed: int = 0
@@ -325,3 +325,4 @@ AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
 AutoModelForCausalLM.register(InternalInspectorConfig, InternalInspectorForCausalLM)
 AutoTokenizer.register(InternalInspectorConfig, ProbeTokenizer)
 patch_pipeline()
+patch_pipeline_push()

@@ -15,7 +15,7 @@ from i2_hf.data.example import Row
 from i2_hf.data.writing import write_rows
 from i2_hf.errors import OverwriteError
 from i2_hf.inference.request_builder import prompted_tokenizer
-from i2_hf.probe.configuration import FORMAT_VERSION
+from i2_hf.probe.configuration import FORMAT_VERSION, InternalInspectorConfig
 from i2_hf.report.card import CARD, write_card
 from i2_hf.runtime.files import files_in, locked, replace_files, write_text
 from i2_hf.storage import layout
@@ -45,7 +45,7 @@ def save_probe(
                 f"Another run has saved a probe in {folder}. Choose another name, or pass --overwrite. "
                 "The answers are in the cache."
             )
-        write_probe(staging, model)
+        write_probe(staging, model, model.config)
         seen = {"format_version": FORMAT_VERSION, **asdict(model.seen_rows)}
         (staging / layout.SEEN_ROWS).write_text(json.dumps(seen))
         write_card(staging, model.config, folder.name, [folder / CARD], model.model_tags or ())
@@ -63,9 +63,9 @@ def save_probe(
     return folder
 
 
-def write_probe(folder: Path, model: Any) -> None:
+def write_probe(folder: Path, model: Any, config: InternalInspectorConfig) -> None:
     """Write the files that make a probe, and that may be published, into an empty folder."""
-    config = copy.deepcopy(model.config)
+    config = copy.deepcopy(config)
     if model.tokenizer is not None:
         prompted_tokenizer(model.tokenizer, config).save_pretrained(folder)
     config.tokenizer_sha256 = {name: tokenizer_checksum(folder / name) for name in files_in(folder)}

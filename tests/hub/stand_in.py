@@ -116,7 +116,8 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def info(self):
-        self.reply({"id": self.name, "sha": self.sha, "siblings": [{"rfilename": f} for f in self.files]})
+        siblings = [{"rfilename": name} for name in self.files]
+        self.reply({"id": self.name, "sha": self.sha, "private": self.repo.private, "siblings": siblings})
 
     def tree(self, folder=""):
         if folder and not any(name.startswith(f"{folder}/") for name in self.files):

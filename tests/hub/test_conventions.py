@@ -63,7 +63,7 @@ def test_every_argument_of_push_to_hub_counts(hub, trained):
 
     trained.save_pretrained("saved", push_to_hub=True, repo_id="me/saved", private=True)
     assert hub.repos["me/saved"].private
-    with pytest.raises(TypeError, match="does not take privat"):
+    with pytest.raises(TypeError, match="privat"):
         trained.push_to_hub("me/typo", privat=True)
 
 

@@ -120,8 +120,8 @@ def test_push_survives_a_failed_upload_and_keeps_the_users_card(hub, author, cli
     assert all(words in files["README.md"] for words in (b"license: mit", b"My own words.", b"## Results"))
 
 
-def test_the_publishing_example(hub, author, probe_folder, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["publish.py", str(probe_folder), "me/example"])
+def test_the_publishing_example(hub, published, author, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["publish.py", "me/probe", "me/example"])
     runpy.run_path(str(tiny.PROJECT / "examples" / "publish.py"))
     assert 0 < float(capsys.readouterr().out.split()[-1]) < 1
     assert hub.repos["me/example"].private
