@@ -14,23 +14,17 @@ import typer
 import i2_hf
 from i2_hf.cli import ask, calibrate, compare, demo, fit, measure, preview, push, serve
 from i2_hf.cli.printing import note
+from i2_hf.runtime import processes
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Tell how likely each answer of a language model is to be right."""
+    if version:
         print(f"i2-hf {i2_hf.__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Tell how likely each answer of a language model is to be right."""
 
 
 def _on_all_processes(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,8 +32,6 @@ def _on_all_processes(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        from i2_hf.runtime import processes
-
         try:
             if processes.is_main():
                 return command(**values)
@@ -76,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.filterwarnings("default", category=UserWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = lambda message, *_, **__: note(str(message), "Warning", "yellow")
         try:
             app(arguments, prog_name="i2-hf")
         except Exception as error:
@@ -87,7 +79,3 @@ def main(arguments: list[str] | None = None) -> None:
             hint = f"{type(error).__name__}: {error} (set I2_HF_DEBUG=1 for the traceback)"
             note(str(error) if expected else hint, "Error", "red")
             sys.exit(1)
-
-
-def _show_warning(message: Warning | str, *_args: Any, **_kwargs: Any) -> None:
-    note(str(message), "Warning", "yellow")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from i2_hf.cli.options import MaxNewTokens, ModelOptions, Overwrite, grouped
-from i2_hf.cli.outputs import check_probe_folder
+from i2_hf.cli.outputs import ProbeOutput
 from i2_hf.cli.printing import answer_line, note, plain, print_answer, print_results, say
 from i2_hf.data.calibrated_math import PROMPT, generate_rows
 
@@ -42,7 +42,7 @@ def demo(
     from i2_hf.training.fitting import train_quietly
 
     if out:
-        check_probe_folder(out, overwrite, [], [model])
+        ProbeOutput(out, overwrite).check([], [model])
     note(f"{model} answers {limit:,} arithmetic questions.", "Answering")
     inspector = InternalInspectorForCausalLM.from_base_model(
         model, model_kwargs=loading.settings(), prompt=PROMPT

@@ -8,68 +8,58 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
+import i2_hf
 from i2_hf.data.columns import ROLES
 from i2_hf.data.loading import FOR_TRAINING, Data, load_data
 from i2_hf.errors import MissingExtraError, SettingError
 from i2_hf.labeling.base import Labeler
 from i2_hf.labeling.sources import find_labeler, usable_rows
 from i2_hf.ready_made import ready_made_probes
-
-if TYPE_CHECKING:
-    from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.runtime import processes
 
 Kwargs = dict[str, Any]
+DATA_HELP = "A file, a folder of splits, a Hub id, or calibrated-math. Repeat it to mix."
 
 
-def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
+def in_panel(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, show_default=False, **settings)
 
 
 def _column(holding: str) -> Any:
-    return _option("Columns, where their names do not tell", holding, metavar="NAME")
+    return in_panel("Columns, where their names do not tell", holding, metavar="NAME")
 
 
 Probe = Annotated[str, Option(help="A probe's folder or Hub id, or a ready-made probe's name.")]
 OtherModel = Annotated[
     str | None, Option("--model", help="Put the probe on these weights, such as a fine-tune of its model.")
 ]
-Temperature = Annotated[float | None, Option(min=0, help="Also sample answers, at this temperature.")]
 Samples = Annotated[int | None, Option(min=0, help="How many to sample for each question; 4 by default.")]
 BestOf = Annotated[
     int, Option(min=0, help="Give the most confident of the greedy answer and N samples.", metavar="N")
 ]
-Out = Annotated[Path, Option(help="The folder to save the probe in.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
-MaxNewTokens = Annotated[int | None, Option(min=1, help="The length limit of an answer.")]
-MaxRisk = Annotated[
-    float | None, Option(help="Abstain so that at most this share of shown answers is wrong.")
-]
-RiskProbability = Annotated[float, Option(help="The probability with which --max-risk holds.")]
-Calibration = Literal["platt", "isotonic"]
+MaxNewTokens = Annotated[int | None, in_panel("Answering", "The length limit of an answer.", min=1)]
 Evidence = Annotated[
     Literal["system", "user", "tool"] | None,
-    _option("Data", "Which messages hold the passages, where the default would not find them."),
+    in_panel("Data", "Which messages hold the passages, where the default would not find them."),
 ]
 
 
 @dataclass
 class DataOptions:
-    data: Annotated[
-        list[str],
-        _option("Data", "A file, a folder of splits, a Hub id, or calibrated-math. Repeat it to mix."),
-    ]
-    limit: Annotated[int | None, _option("Data", "Read this many rows of each source.", min=1)] = None
+    data: Annotated[list[str], in_panel("Data", DATA_HELP)]
+    limit: Annotated[int | None, in_panel("Data", "Read this many rows of each source.", min=1)] = None
     task: Annotated[
-        str | None, _option("Data", "short-answer, long-answer, multiple-choice, yes-no or extractive.")
+        str | None, in_panel("Data", "short-answer, long-answer, multiple-choice, yes-no or extractive.")
     ] = None
-    split: Annotated[str | None, _option("Data", "The split of a folder or Hub dataset.")] = None
+    split: Annotated[str | None, in_panel("Data", "The split of a folder or Hub dataset.")] = None
     dataset_config: Annotated[
-        str | None, _option("Data", "A Hub dataset's config. Or write ID:CONFIG.", "--dataset-config")
+        str | None, in_panel("Data", "A Hub dataset's config. Or write ID:CONFIG.", "--dataset-config")
     ] = None
     evidence: Evidence = None
     question_column: Annotated[str | None, _column("The question.")] = None
@@ -94,17 +84,17 @@ class DataOptions:
 
 @dataclass
 class PromptOptions:
-    system: Annotated[str | None, _option("Prompt", "The system message.")] = None
+    system: Annotated[str | None, in_panel("Prompt", "The system message.")] = None
     template: Annotated[
-        str | None, _option("Prompt", "The user's turn, with {question}, {context} and {choices}.")
+        str | None, in_panel("Prompt", "The user's turn, with {question}, {context} and {choices}.")
     ] = None
-    examples: Annotated[str | None, _option("Prompt", "A file of few-shot examples.")] = None
+    examples: Annotated[str | None, in_panel("Prompt", "A file of few-shot examples.")] = None
     chat_template_kwargs: Annotated[
-        str | None, _option("Prompt", 'JSON, such as {"enable_thinking": false}.')
+        str | None, in_panel("Prompt", 'JSON, such as {"enable_thinking": false}.')
     ] = None
     choose_by: Annotated[
         Literal["letter", "likelihood"] | None,
-        _option("Prompt", "Multiple choice. Models under 3B parameters default to likelihood."),
+        in_panel("Prompt", "Multiple choice. Models under 3B parameters default to likelihood."),
     ] = None
 
     def settings(self) -> Kwargs:
@@ -129,16 +119,14 @@ class PromptOptions:
 class AnsweringOptions:
     grader: Annotated[
         str | None,
-        _option(
+        in_panel(
             "Answering",
             "auto, exact, contains, f1, numeric, choice, yes-no or module:function. "
             "These need no references: agreement, judge:URL, entailment:MODEL.",
         ),
     ] = None
-    max_new_tokens: Annotated[int | None, _option("Answering", "The length limit of an answer.", min=1)] = (
-        None
-    )
-    cache_dir: Annotated[Path | None, _option("Answering", "Where answers and states are kept.")] = None
+    max_new_tokens: MaxNewTokens = None
+    cache_dir: Annotated[Path | None, in_panel("Answering", "Where answers and states are kept.")] = None
 
     @functools.cached_property
     def labeler(self) -> Labeler | None:
@@ -155,25 +143,37 @@ class AnsweringOptions:
 
 
 @dataclass
+class CalibrationOptions:
+    method: Annotated[Literal["platt", "isotonic"], Option(help="Isotonic suits 1,000+ rows.")] = "platt"
+    max_risk: Annotated[float | None, Option(help="The share of shown answers that may be wrong.")] = None
+    risk_probability: Annotated[float, Option(help="The probability with which --max-risk holds.")] = 0.95
+    temperature: Annotated[float | None, Option(min=0, help="Also sample, at this temperature.")] = None
+    samples: Samples = None
+
+    def __post_init__(self) -> None:
+        from i2_hf.probe.abstention import check_guarantee
+
+        check_guarantee(self.max_risk, self.risk_probability)
+
+
+@dataclass
 class ModelOptions:
     dtype: Annotated[
         Literal["auto", "float32", "bfloat16", "float16"],
-        _option("Language model", "By default, the one this hardware is fastest at."),
+        in_panel("Language model", "By default, the one this hardware is fastest at."),
     ] = "auto"
     device_map: Annotated[
-        str | None, _option("Language model", "auto, cpu, cuda:0, ... By default, any GPU.")
+        str | None, in_panel("Language model", "auto, cpu, cuda:0, ... By default, any GPU.")
     ] = None
     load_in_4bit: Annotated[
-        bool, _option("Language model", "Quantise with bitsandbytes.", "--load-in-4bit")
+        bool, in_panel("Language model", "Quantise with bitsandbytes.", "--load-in-4bit")
     ] = False
     trust_remote_code: Annotated[
-        bool, _option("Language model", "Run the code in the model's repository.", "--trust-remote-code")
+        bool, in_panel("Language model", "Run the code in the model's repository.", "--trust-remote-code")
     ] = False
 
     def settings(self) -> Kwargs:
         import torch
-
-        from i2_hf.runtime import processes
 
         settings: Kwargs = {"dtype": self.dtype}
         if self.device_map or torch.accelerator.is_available():
@@ -190,10 +190,10 @@ class ModelOptions:
             settings["quantization_config"] = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
         return settings
 
-    def load_probe(self, probe: str, model: str | None = None) -> "InternalInspectorForCausalLM":
-        from i2_hf.modeling import InternalInspectorForCausalLM
-
-        return InternalInspectorForCausalLM.from_pretrained(locate_probe(probe), model, **self.settings())
+    def load_probe(self, probe: str, model: str | None = None) -> "i2_hf.InternalInspectorForCausalLM":
+        return i2_hf.InternalInspectorForCausalLM.from_pretrained(
+            locate_probe(probe), model, **self.settings()
+        )
 
 
 def locate_probe(name: str) -> str:
@@ -215,8 +215,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
     flat = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, own in declared.items()
-        for parameter in (fields[name].values() if name in groups else [own])
+        for name, given in declared.items()
+        for parameter in (fields[name].values() if name in groups else [given])
     ]
     wrapper.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}

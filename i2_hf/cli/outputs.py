@@ -2,11 +2,16 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 from filelock import Timeout
-from typer import Context
+from typer import Context, Option
 
+from i2_hf.cli.options import Overwrite
+from i2_hf.cli.printing import note, print_results
+from i2_hf.data.example import Row
 from i2_hf.errors import DiskError, OverwriteError
 from i2_hf.runtime import processes
 from i2_hf.runtime.files import locked
@@ -32,21 +37,31 @@ def reserve_file(
     return file
 
 
-def check_probe_folder(
-    path: Path, overwrite: bool, data: Iterable[object], models: Iterable[object], cache: Path | None = None
-) -> None:
-    """What a stopped run has left there, its `cache` or part of its probe, needs no `overwrite`."""
-    from i2_hf.collection.cache import default_folder
-    from i2_hf.storage.layout import is_half_saved
-    from i2_hf.storage.protection import check_folder
+@dataclass
+class ProbeOutput:
+    out: Annotated[Path, Option(help="The folder to save the probe in.")]
+    overwrite: Overwrite = False
 
-    folder = check_folder(path, data, models)
-    cache = (cache or default_folder()).expanduser().resolve()
-    cached = [*cache.glob("v[0-9]"), cache / "verdicts", cache, *cache.parents]
-    if processes.is_main():
-        if not overwrite and not is_half_saved(folder) and set(folder.glob("[!.]*")) - set(cached):
-            raise OverwriteError(_EXISTS.format(path))
-        _check_writable(folder, path)
+    def check(self, data: Iterable[object], models: Iterable[object], cache: Path | None = None) -> None:
+        """What a stopped run has left there, its `cache` or part of its probe, needs no --overwrite."""
+        from i2_hf.collection.cache import default_folder
+        from i2_hf.storage.layout import is_half_saved
+        from i2_hf.storage.protection import check_folder
+
+        folder = check_folder(self.out, data, models)
+        cache = (cache or default_folder()).expanduser().resolve()
+        cached = {*cache.glob("v[0-9]"), cache / "verdicts", cache, *cache.parents}
+        if processes.is_main():
+            if not self.overwrite and not is_half_saved(folder) and set(folder.glob("[!.]*")) - cached:
+                raise OverwriteError(_EXISTS.format(self.out))
+            _check_writable(folder, self.out)
+
+    def save(self, model: Any, graded_answers: Iterable[Row] | None = None) -> None:
+        from i2_hf.sharing.saving import save_probe
+
+        save_probe(model, self.out, graded_answers, self.overwrite)
+        print_results(model.config.results, model.config.abstention)
+        note(f"Saved the probe in {self.out}.")
 
 
 def _check_writable(folder: Path, output: Path) -> None:

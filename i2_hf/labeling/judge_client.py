@@ -56,7 +56,7 @@ class JudgeClient:
             for name in request.headers.keys() - allowed:
                 del request.headers[name]
 
-        hooks = {"request": [] if is_openai else [drop_openai_settings], "response": [_set_error_status]}
+        hooks: Any = {"request": [] if is_openai else [drop_openai_settings], "response": [_set_error_status]}
         self._client = openai.OpenAI(
             base_url=f"{url.scheme}://{url.netloc}{root}",
             api_key="unused",  # The header below outranks it, and any in OPENAI_CUSTOM_HEADERS.

@@ -16,6 +16,7 @@ from i2_hf.errors import FormatError
 from i2_hf.metrics.result_types import Estimates, Figure, Results
 from i2_hf.ready_made import ready_made_probes
 from i2_hf.report import formatting
+from i2_hf.runtime.files import write_text
 
 if TYPE_CHECKING:
     from i2_hf.probe.configuration import InternalInspectorConfig
@@ -58,7 +59,7 @@ def write_card(
         diagram = draw_reliability(bins, "sentences" if "sentences" in results else "answers")
         (folder / DIAGRAM).write_bytes(diagram.encode("png"))
     parts = [f"---\n{data.to_yaml()}\n---", above, _START, _body(config, name), _END, below]
-    (folder / CARD).write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
+    write_text(folder / CARD, "\n\n".join(filter(None, parts)) + "\n")
 
 
 def _read(path: Path) -> ModelCard:

@@ -78,7 +78,7 @@ def write_probe(folder: Path, model: Any, config: InternalInspectorConfig) -> No
     config.format_version = FORMAT_VERSION
     config.weights_sha256, config.dtype = hashlib.sha256(weights).hexdigest(), None
     for name in (*BORROWED_FIELDS, "use_cache"):  # The Trainer sets the last on any model's config.
-        vars(config).pop(name, None)
+        config.__dict__.pop(name, None)
     config.to_json_file(folder / CONFIG)
     model.generation_config.to_json_file(folder / layout.GENERATION)
     (folder / LOADER).write_text(_LOADER_CODE)

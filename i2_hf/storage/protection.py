@@ -14,15 +14,8 @@ from safetensors import SafetensorError, safe_open
 
 from i2_hf.errors import OverwriteError
 from i2_hf.ready_made import ready_made_probes
-from i2_hf.storage.layout import (
-    ADAPTER_CONFIG,
-    CONFIG,
-    LOADER,
-    MODEL_TYPE,
-    WEIGHTS,
-    probe_files,
-    read_settings,
-)
+from i2_hf.storage import layout
+from i2_hf.storage.layout import ADAPTER_CONFIG, CONFIG, MODEL_TYPE, probe_files, read_settings
 
 # A model reads no such file, so the results of runs may lie beside it.
 _RESULTS = (".jsonl", ".csv", ".html")
@@ -33,7 +26,8 @@ def check_file(path: Path, data: Iterable[object] = (), models: Iterable[object]
     file = path.expanduser().resolve()
     if file.exists() and not file.is_file():
         raise OverwriteError(f"{path} exists, and is not a file.")
-    _check_not_input(path, [file], data, models)
+    if file.exists():
+        _check_not_input(path, [file], data, models)
     _check_outside_hub_cache(file)
     if file.suffix not in _RESULTS and _holds_model(file.parent):
         raise OverwriteError(f"{path} is among the files of a language model. Choose another place.")
@@ -43,10 +37,11 @@ def check_file(path: Path, data: Iterable[object] = (), models: Iterable[object]
 def check_folder(path: Path, data: Iterable[object] = (), models: Iterable[object] = ()) -> Path:
     """For the folder of a probe, a method or a checkpoint."""
     folder = path.expanduser().resolve()
-    _check_not_input(path, [folder, *(folder / name for name in probe_files(folder))], data, models)
+    if folder.is_dir():
+        _check_not_input(path, [folder, *(folder / name for name in probe_files(folder))], data, models)
     check_cache_folder(path)
-    is_probe = (folder / LOADER).exists() or read_settings(folder / CONFIG).get("model_type") == MODEL_TYPE
-    if (folder / CONFIG).exists() and not is_probe:
+    is_probe = read_settings(folder / CONFIG).get("model_type") == MODEL_TYPE
+    if (folder / CONFIG).exists() and not is_probe and not (folder / layout.LOADER).exists():
         raise OverwriteError(f"{path} holds a {CONFIG} that is no probe's. Choose another folder.")
     return folder
 
@@ -65,8 +60,7 @@ def check_cache_folder(path: Path) -> Path:
 def _check_not_input(
     output: Path, replaced: list[Path], data: Iterable[object], models: Iterable[object]
 ) -> None:
-    replaced = [path for path in replaced if path.exists()]
-    for source in _inputs(data, models) if replaced else ():
+    for source in _inputs(data, models):
         if source.exists() and any(map(source.samefile, replaced)):
             raise OverwriteError(
                 f"Writing {output} would replace the input {source}. No output may replace an input, "
@@ -77,7 +71,8 @@ def _check_not_input(
 def _inputs(data: Iterable[object], models: Iterable[object]) -> Iterator[Path]:
     for source in _paths(data):
         yield source
-        yield from (file for file in _files_in(source) if file.suffix != ".html")
+        files = (*source.glob("*"), *source.glob("*/*"))  # As deep as a folder of data is read.
+        yield from (file for file in files if file.is_file() and file.suffix != ".html")
     folders = _paths(models)
     folders += [folder for name, folder in ready_made_probes().items() if Path(name) in folders]
     for folder in folders:
@@ -95,23 +90,16 @@ def _paths(names: Iterable[object]) -> list[Path]:
     return [Path(name).expanduser() for name in names if name and isinstance(name, str | os.PathLike)]
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """As deep as a folder of data is read."""
-    return [file for file in (*folder.glob("*"), *folder.glob("*/*")) if file.is_file()]
-
-
 def _check_outside_hub_cache(path: Path) -> None:
     for folder in (path, *path.parents):
         if folder.name.startswith(("models--", "datasets--")) and (folder / "snapshots").is_dir():
-            raise OverwriteError(
-                f"{path} is in the Hub's cache, which must not change. Choose another place."
-            )
+            raise OverwriteError(f"{path} is in the Hub's cache. Choose another place.")
 
 
 def _holds_model(folder: Path) -> bool:
     if read_settings(folder / CONFIG).get("model_type") not in (None, MODEL_TYPE):
         return True
-    with suppress(OSError, SafetensorError), safe_open(folder / WEIGHTS, "np") as tensors:
+    with suppress(OSError, SafetensorError), safe_open(folder / layout.WEIGHTS, "np") as tensors:
         if not all(name.startswith("probe.") for name in tensors.offset_keys()):
             return True
     return (folder / ADAPTER_CONFIG).exists()

@@ -71,10 +71,11 @@ def workplace(base_folder, probe_folder, jsonl, tmp_path, monkeypatch):
         "score --probe probe --data mixed --out mixed/test.jsonl",
     ],
 )
-@pytest.mark.parametrize("start", ["", "missing/../", "~/"])
-def test_no_command_replaces_one_of_its_inputs(cli, workplace, command, start):
-    before, (*arguments, output) = contents(workplace), command.split()
-    assert "would replace the input" in cli(*arguments, start + output, "--overwrite", status=1).err
+def test_no_command_replaces_one_of_its_inputs(cli, workplace, command):
+    before = contents(workplace)
+    *arguments, output = command.split()
+    for start in ("", "missing/../", "~/"):
+        assert "would replace the input" in cli(*arguments, start + output, "--overwrite", status=1).err
     assert contents(workplace) == before
     assert not (workplace / "missing").exists()
 
@@ -217,13 +218,17 @@ def test_nothing_is_saved_among_a_language_models_files(trained, base_folder, tm
     assert contents(tmp_path) == before
 
 
-def test_a_link_to_a_models_file_is_replaced_and_not_followed(trained, workplace):
+def test_a_link_to_a_models_file_is_replaced_and_not_followed(trained, states, workplace):
+    Path("model/README.md").write_text("The model's card.")
+    Path("probe/README.md").unlink()
+    Path("probe/README.md").hardlink_to("model/README.md")
     Path("model/templates").mkdir()
     Path("model/templates/tool_use.jinja").write_text("tools")
     Path("probe/additional_chat_templates").symlink_to("../model/templates")
     before = contents(workplace / "model")
     (workplace / "probe/tokenizer_config.json").unlink()
     (workplace / "probe/tokenizer_config.json").symlink_to("../model/tokenizer_config.json")
+    tiny.trainer(trained, states, "probe").create_model_card()
     trained.save_pretrained("probe")
     assert contents(workplace / "model") == before
 
