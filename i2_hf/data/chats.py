@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from i2_hf.data import values
@@ -18,38 +19,12 @@ _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {
     "function": "tool",
     "observation": "tool",
 }
-# The way to the messages in a request or a response, to a reply's text, and to the settings beside them.
-_CHAT_KEYS = [
-    "messages",
-    "message",
-    "body",
-    "choices",
-    "generations",
-    "candidates",
-    "contents",
-    "content",
-    "input",
-    "output",
-]
-_TEXT_KEYS = [
-    "output",
-    "answer",
-    "response",
-    "result",
-    "completion",
-    "text",
-    "content",
-    "choices",
-    "generations",
-]
-_SETTINGS_KEYS = [
-    "kwargs",
-    "data",
-    "response_metadata",
-    "generation_info",
-    "generationConfig",
-    "incomplete_details",
-]
+# The ways to the messages in a request or a response, to a reply's text, and to the settings beside them.
+_REQUEST_KEYS = ("messages", "message", "body", "contents", "input")
+_RESPONSE_KEYS = ("choices", "generations", "candidates", "content", "output")
+_TEXT_KEYS = ("output", "answer", "response", "result", "completion", "text", *_RESPONSE_KEYS)
+_SETTINGS_KEYS = ("kwargs", "data", "response_metadata", "generationConfig", "incomplete_details")
+_CHAT_KEYS = _REQUEST_KEYS + _RESPONSE_KEYS
 _THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 _CALL_TYPES = ("tool_use", "tool_call", "function_call", "custom_tool_call")
 _CALL_KEYS = ("tool_calls", "function_call", "functionCall", "toolUse")
@@ -140,17 +115,17 @@ def reply(cell: Any, nested: bool) -> list[Message]:
     if isinstance(value, Mapping) and value.get("error"):
         raise DataError("its request failed")
     text = _wrapped_text(value)
-    if text is None and nested and not isinstance(cell, str):
-        text = json.dumps(cell, ensure_ascii=False, default=str)
+    if text is None and isinstance(value, list | Mapping):
+        raise DataError("its response is a record; give its text's path to --response-column")
     turn = {"role": "assistant", "content": values.text(cell if text is None else text)}
     return [turn | {"tool_calls": setting(value, *_CALL_KEYS)}]
 
 
 def unwrap(cell: Any) -> Any:
-    """Tracing tools write even a plain text as JSON."""
+    """Tracing tools write even a plain text as JSON, and some write JSON twice."""
     if isinstance(cell, str) and cell[:1] == cell[-1:] == '"':
-        quoted = values.structure(f"[{cell}]")
-        return quoted[0] if isinstance(quoted, list) and len(quoted) == 1 else cell
+        with suppress(ValueError):
+            cell = json.loads(cell)
     return values.structure(cell)
 
 

@@ -2,14 +2,13 @@
 
 import hashlib
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from i2_hf.data import values
-from i2_hf.errors import DataError, DataWarning
+from i2_hf.errors import DataError
 
 # "B) 21", "(b) 21", "2. x". A digit needs the space, or 1.5 would be option 1.
 _OWN_LABEL = re.compile(r"[(\[]?([A-Za-z]|\d+(?=[.):]\s|\))) ?[.):\]]\s*(\S.*)", re.S)
@@ -90,11 +89,9 @@ def key_reader(
     }
     best = "from 0" if numbered and fits["from 0"] == len(keys) else max(fits, key=fits.__getitem__)
     if best == "from 0" and not numbered and fits["from 1"] == fits["from 0"] > 0:
-        warnings.warn(
-            f"{source}: the answers could count the choices from 0 or from 1. Counting from 0; "
-            "give letters or the option's text to be sure.",
-            DataWarning,
-            stacklevel=2,
+        raise DataError(
+            f"{source}: the answers could count the choices from 0 or from 1. Write each as a letter or as "
+            "the option's text, and name that column with --answer-column."
         )
 
     def right_option(key: str, options: Options) -> str | None:

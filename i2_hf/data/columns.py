@@ -34,7 +34,7 @@ ROLES: dict[str, tuple[str, ...]] = {
     ),
     "context": (
         "context",
-        "passage contexts passages knowledge document documents paragraph",
+        "passage contexts passages knowledge doc document documents paragraph",
         "retrieved_contexts retrieval_context retrieved_context retrieved_documents retrieved_passages",
     ),
     "choices": ("choices options", "candidates"),
@@ -46,7 +46,7 @@ ROLES: dict[str, tuple[str, ...]] = {
         "actual_output outputs generated_answer",
     ),
     "mark": (
-        "mark correct is_correct",
+        "mark correct is_correct supported",
         "label rating feedback thumbs thumb vote user_rating user_feedback verdict grade",
         " ".join(values.FAULT_NAMES),
     ),
@@ -139,14 +139,18 @@ class Columns:
         used = {*self.roles.values(), *self.question_parts.values(), *self.options}
         return [name for name in self.names if name not in used and str(name).partition(".")[0] not in used]
 
-    def warn_of_look_alikes(self) -> None:
-        dropped = [
-            repr(name)
-            for name in self._free()
-            if self._filled[name]
-            and _LOOK_ALIKE.search(squash(name))
-            and not _BOOKKEEPING.search(squash(name))
-        ]
+    def check_unused(self) -> None:
+        """A passage is never left out unasked. Any other column that looks useful gets a warning."""
+        dropped = []
+        for name in self._free():
+            cells = self._filled[name]
+            has_path = any(str(used).startswith((f"{name}.", f"{name}[")) for used in self.roles.values())
+            if has_path or values.empty(cells) or _BOOKKEEPING.search(squash(name)):
+                continue
+            if "context" not in self.roles and may_hold_passages(name) and not values.is_label(cells):
+                raise self.error(f"{name!r} looks like passages", "context", " Or else, rename it.")
+            if _LOOK_ALIKE.search(squash(name)):
+                dropped.append(repr(name))
         if dropped:
             warnings.warn(
                 f"{self.source}: did not use {', '.join(dropped)}. To use a column, name it with "
@@ -196,21 +200,16 @@ class Columns:
             self._settle_lone_mark(named)
 
     def _settle_lone_mark(self, named: Mapping[str, str]) -> None:
-        roles, is_fault = self.roles, self.is_named("mark", *values.FAULT_NAMES)
-        mark, answer = roles.pop("mark"), None if "answer" in named else roles.get("answer")
+        roles = self.roles
+        is_fault = self.is_named("mark", *values.FAULT_NAMES)
+        mark = roles.pop("mark")
+        answer = None if "answer" in named else roles.get("answer")
         if "mark" in named and not answer:
             raise self.error("a mark needs the response that it rates", "response")
         if "answer" not in roles and not is_fault:
             roles["answer"] = mark  # there is nothing to rate, so `label` is the right answer
         elif answer and ("mark" in named or is_fault or self._rates(mark, answer)):
             roles["mark"], roles["response"] = mark, roles.pop("answer")
-            if "mark" not in named and not is_fault:
-                warnings.warn(
-                    f"{self.source}: took {answer!r} as the response that {mark!r} rates. If it is the "
-                    "right answer, name it with --answer-column.",
-                    DataWarning,
-                    stacklevel=2,
-                )
         elif answer and squash(mark) not in ("label", "grade"):
             raise self.error(
                 f"{answer!r} may be the response that {mark!r} rates, or the right answer (for which use "

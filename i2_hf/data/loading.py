@@ -11,7 +11,6 @@ from typing import Any
 from i2_hf.data import chats, values
 from i2_hf.data.columns import Columns, is_known, may_hold_passages, role_of, squash
 from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, TASKS, YES_NO, Example, Row
-from i2_hf.data.readers.limits import check_row
 from i2_hf.data.readers.table import RawRow
 from i2_hf.data.schema import Schema
 from i2_hf.data.sources import FOR_CALIBRATION as FOR_CALIBRATION
@@ -24,7 +23,6 @@ Evidence = str | Iterable[str] | None
 
 _EVIDENCE_ROLES = ("system", "user", "tool")
 _ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|idx|index|qid))$|[a-z]I[dD]$")
-_SHORT_LABEL = re.compile(r"[\w./:&+-]{0,80}( [\w/:&+-]{1,20}){0,2}")  # a topic, a level, a date
 _ASKING_ROLES = ("question", "messages", "context", "choices", "system")
 _NAMED_SKIPS = 3
 _WITHOUT_LABELS = (
@@ -38,6 +36,9 @@ class Skipped:
     origin: str
     reason: str
     row: Row
+
+    def __str__(self) -> str:
+        return f"{self.origin} ({self.reason})"
 
 
 @dataclass
@@ -64,7 +65,8 @@ class Data:
         return replace(self, rows=rows, labelled=None)
 
     def with_evidence(self, evidence: Evidence) -> "Data":
-        roles = evidence_roles(evidence)
+        if not (roles := evidence_roles(evidence)):
+            return self
         return replace(
             self, rows=[replace(r, evidence=roles) if isinstance(r, Example) else r for r in self.rows]
         )
@@ -79,16 +81,13 @@ class Data:
                 problem = "no row has a mark, or a reference answer (see also --answer-column)"
                 raise columns.error(problem, "mark", _WITHOUT_LABELS)
             raise columns.error("no row has a reference answer", "answer", _WITHOUT_LABELS)
-        lacking = [
-            Skipped(e.origin, "it has no reference or mark", e.row) for e in self.examples if not e.gradable
-        ]
-        _report(lacking, len(lacking))
+        _report([f"{e.origin} (it has no reference or mark)" for e in self.examples if not e.gradable])
         return replace(self, rows=[e for e in self.examples if e.gradable])
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """The options of `load_data`."""
+    """The options of `load_data`. `limit` holds for each source."""
 
     splits: Sequence[str]
     limit: int | None = None
@@ -118,43 +117,40 @@ class _Reading:
             loaded.rows += part.rows
             loaded.names += [name for name in part.names if name not in loaded.names]
             loaded.columns += part.columns
-        skipped = [row for row in loaded.rows if isinstance(row, Skipped)]
-        _report(skipped, len(skipped))
+        _report(list(map(str, _skipped(loaded.rows))))
         return loaded
 
     def open(self, source: Any) -> dict[str, Iterator[RawRow]]:
-        named = {squash(name) for name in (self.columns or {}).values()}
+        names = (self.columns or {}).values()
+        named = {squash(part) for name in names for part in (name, re.split(r"[.\[]", name)[0])}
         wanted = [self.split] if self.split else self.splits
-        return read_source(
-            source,
-            lambda name: is_known(name) or squash(name) in named,
-            wanted,
-            self.dataset_config,
-            self.limit,
-        )
+
+        def is_column(name: str) -> bool:
+            return is_known(name) or squash(name) in named
+
+        return read_source(source, is_column, wanted, self.dataset_config, self.limit)
 
     def chunks(self, records: Iterator[RawRow], source: Any, size: int | None) -> Iterator[Data]:
         """The first chunk settles the task. One that brings a new column has the roles found again."""
-        records, name = islice(records, self.limit), source_name(source)
-        evidence = evidence_roles(self.evidence)
-        schema, sample, seen = None, list[RawRow](), set[str]()
-        while chunk := list(islice(map(check_row, records), size)):
+        records = islice(records, self.limit)
+        name = source_name(source)
+        schema = None
+        sample: list[RawRow] = []
+        seen: set[str] = set()
+        while chunk := list(islice(records, size)):
             filled = {
                 name for record in chunk for name, cell in record.values.items() if not values.blank(cell)
             }
             is_first = schema is None
             if schema is None or not filled <= seen:
-                sample, seen = [*sample[:size], *chunk], seen | filled
+                sample = [*sample[:size], *chunk]
+                seen |= filled
                 schema = Schema(sample, self.columns or {}, name, self.task)
-                schema.columns.warn_of_look_alikes()
-            rows = list(chain.from_iterable(_read(schema, record, evidence) for record in chunk))
-            if (
-                is_first
-                and isinstance(first := rows[0], Skipped)
-                and all(isinstance(r, Skipped) for r in rows)
-            ):
-                raise DataError(f"No row of {name} can be used. {first.origin}: {first.reason}.")
-            yield Data(rows, [name], [schema.columns])
+                schema.columns.check_unused()
+            rows = list(chain.from_iterable(_read(schema, record) for record in chunk))
+            if is_first and len(skipped := _skipped(rows)) == len(rows):
+                raise DataError(f"No row of {name} can be used. {skipped[0].origin}: {skipped[0].reason}.")
+            yield Data(rows, [name], [schema.columns]).with_evidence(self.evidence)
         if schema is None:
             raise DataError(f"{name} holds no rows.")
 
@@ -168,33 +164,22 @@ class _Reading:
         return None
 
 
-def load_data(
-    data: Any,
-    splits: Sequence[str],
-    *,
-    limit: int | None = None,
-    task: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    split: str | None = None,
-    dataset_config: str | None = None,
-    evidence: Evidence = None,
-) -> Data:
-    """Read one source or a list of them. `limit` holds for each source."""
-    if isinstance(data, Data):
-        return data.with_evidence(evidence) if evidence else data
-    return _Reading(splits, limit, task, columns, split, dataset_config, evidence).load(data)
+def load_data(data: Any, splits: Sequence[str], **options: Any) -> Data:
+    """Read one source or a list of them. The options are the fields of `_Reading`."""
+    reading = _Reading(splits, **options)
+    return data.with_evidence(reading.evidence) if isinstance(data, Data) else reading.load(data)
 
 
 def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **options: Any) -> Iterator[Data]:
     """As `load_data`, with its `options`, but `chunk_rows` rows at a time. A later one may be all skips."""
-    reading, skipped, count = _Reading(splits, **options), list[Skipped](), 0
+    reading = _Reading(splits, **options)
+    skipped: list[str] = []
     for source in as_sources(data):
         records = next(iter(reading.open(source).values()))
         for chunk in reading.chunks(records, source, chunk_rows):
-            own = [row for row in chunk.rows if isinstance(row, Skipped)]
-            skipped, count = (skipped + own)[:_NAMED_SKIPS], count + len(own)
+            skipped += map(str, _skipped(chunk.rows))
             yield chunk
-    _report(skipped, count)
+    _report(skipped)
 
 
 def evidence_roles(evidence: Evidence) -> tuple[str, ...]:
@@ -221,8 +206,8 @@ def as_examples(questions: Any, trained: Sequence[str], evidence: Evidence = Non
     questions = [questions] if isinstance(questions, str | Mapping) else list(questions)
     if questions and all(isinstance(t, Mapping) and "role" in t and not _is_asked(t) for t in questions):
         questions = [questions]
-    examples = (_as_example(q, f"Question {n}", roles, is_table) for n, q in enumerate(questions, 1))
-    return [_with_trained_task(example, trained) for example in examples]
+    examples = (_as_example(q, f"Question {n}", is_table) for n, q in enumerate(questions, 1))
+    return [_with_trained_task(replace(example, evidence=roles), trained) for example in examples]
 
 
 def with_replies(examples: Sequence[Example], answers: Any) -> list[Example]:
@@ -256,7 +241,7 @@ def _is_asked(row: Mapping[str, Any]) -> bool:
     return any(role_of(name) in ("question", "messages") for name in row)
 
 
-def _as_example(question: Any, origin: str, evidence: tuple[str, ...], in_table: bool) -> Example:
+def _as_example(question: Any, origin: str, in_table: bool) -> Example:
     """A string, a list of chat messages, or a mapping with a question and a context, choices or system."""
     if isinstance(question, str):
         question = {"question": question}
@@ -277,7 +262,7 @@ def _as_example(question: Any, origin: str, evidence: tuple[str, ...], in_table:
                 f"{origin} has the key {name!r}, which would not be read. A question's keys are "
                 f"{', '.join(_ASKING_ROLES)}. Put passages under `context`, and leave out any other key."
             )
-    [example] = _read(schema, record, evidence)
+    [example] = _read(schema, record)
     if isinstance(example, Skipped):
         raise DataError(f"{origin} cannot be asked: {example.reason}.")
     return example
@@ -287,11 +272,7 @@ def _may_be_input(name: str, cell: Any, in_table: bool) -> bool:
     """A table's other columns may also hold numbers and short labels, which are no passages."""
     if values.empty(cell) or _ID.search(name):
         return False
-    if not in_table or role_of(name) or may_hold_passages(name):
-        return True
-    cell = values.structure(cell)
-    items = cell if isinstance(cell, list) else [cell]
-    return not all(_SHORT_LABEL.fullmatch(str(item)) for item in items)
+    return not in_table or bool(role_of(name)) or may_hold_passages(name) or not values.is_label(cell)
 
 
 def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
@@ -303,11 +284,11 @@ def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
     return replace(example, task=next((task for task in fitting if task in trained), example.task))
 
 
-def _read(schema: Schema, record: RawRow, evidence: tuple[str, ...]) -> Sequence[Example | Skipped]:
+def _read(schema: Schema, record: RawRow) -> Sequence[Example | Skipped]:
     if record.problem:
         return [Skipped(record.origin, record.problem, record.values)]
     try:
-        return schema.examples(record, evidence)
+        return schema.examples(record)
     except DataError as reason:
         return [Skipped(record.origin, str(reason), record.values)]
     except RecursionError:
@@ -318,9 +299,13 @@ def _has_labels(rows: Iterable[Example | Skipped]) -> bool:
     return any(isinstance(row, Example) and row.gradable for row in rows)
 
 
-def _report(skipped: Sequence[Skipped], count: int) -> None:
-    if count:
-        named = "; ".join(f"{row.origin} ({row.reason})" for row in skipped[:_NAMED_SKIPS])
+def _skipped(rows: Iterable[Example | Skipped]) -> list[Skipped]:
+    return [row for row in rows if isinstance(row, Skipped)]
+
+
+def _report(skipped: Sequence[str]) -> None:
+    if count := len(skipped):
+        named = "; ".join(skipped[:_NAMED_SKIPS])
         more = f"; and {count - _NAMED_SKIPS:,} more" if count > _NAMED_SKIPS else ""
         rows = "row" if count == 1 else "rows"
         warnings.warn(f"Skipped {count:,} {rows}: {named}{more}.", DataWarning, stacklevel=3)

@@ -1,10 +1,14 @@
 """Records -> examples: what each row asks, what counts as right, and which task that makes it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import jmespath
 
 from i2_hf.data import chats, spans, values
 from i2_hf.data.choices import Options, key_reader, parse_options, shuffled
@@ -39,7 +43,8 @@ class Schema:
     """How to read the records of one source. Choices that need many rows are made from `records`."""
 
     def __init__(self, records: Sequence[RawRow], named: Mapping[str, str], source: str, task: str | None):
-        rows = [_nest(record.values) for record in records]
+        self._paths = [name for name in named.values() if re.search(r"[.\[]", name)]
+        rows = [_nest(record.values, self._paths) for record in records]
         self.columns = columns = Columns(rows, named, source, task)
         labelled = {"labels", "sentences"} & columns.roles.keys()
         self._asked_task = task or columns.layout.task or (LONG_ANSWER if labelled else None)
@@ -50,19 +55,19 @@ class Schema:
             self._refuse_scale(record.origin, row)
             with suppress(DataError, RecursionError):  # `examples` says what is wrong with the row
                 options = self._options(row)
-                own = self._references(row, options)
+                accepted = self._references(row, options)
                 if options.texts:
-                    keys += [(key, options) for key in own]
-                elif own:
-                    references.append((own, values.passage(self._cell(row, "context"))))
+                    keys += [(key, options) for key in accepted]
+                elif accepted:
+                    references.append((accepted, values.passage(self._cell(row, "context"))))
         self._right_option = key_reader(keys, source, columns.layout.numbered)
         self._task = self._asked_task or _infer_task([] if "hallucinated" in columns.roles else references)
 
-    def examples(self, record: RawRow, evidence: tuple[str, ...]) -> list[Example]:
+    def examples(self, record: RawRow) -> list[Example]:
         """One example, or two for a HaluEval row: its right and its hallucinated answer."""
-        row = _nest(record.values)
+        row = _nest(record.values, self._paths)
         example = self._graded(self._asked(row), row)
-        example = replace(example, origin=record.origin, row=record.values, evidence=evidence)
+        example = replace(example, origin=record.origin, row=record.values)
         if "hallucinated" not in self.columns.roles:
             return [example]
         right, wrong = (values.text(self._cell(row, role)) for role in ("answer", "hallucinated"))
@@ -83,8 +88,8 @@ class Schema:
         if response is None and "response" in self.columns.roles:
             raise DataError("it has no response")
         if system := values.passage(cells.get("system")):
-            own = history.pop(0)["content"] if history and history[0]["role"] == "system" else ""
-            content = own if system in own else f"{system}\n\n{own}".strip()
+            in_chat = history.pop(0)["content"] if history and history[0]["role"] == "system" else ""
+            content = in_chat if system in in_chat else f"{system}\n\n{in_chat}".strip()
             history.insert(0, {"role": "system", "content": content})
         # What a tool returned is the passage that the reply rests on, and every chat template takes that.
         passages = [
@@ -119,6 +124,8 @@ class Schema:
                 part: values.text(row.get(name)).strip() for part, name in columns.question_parts.items()
             }
             return cells | {"question": columns.layout.question.format_map(parts)}
+        if columns.layout.nested and "context" not in cells:  # A RAG chain returns what it retrieved.
+            cells["context"] = chats.setting(cells.get("response"), "context", "contexts", "source_documents")
         for role in ("question", "context"):
             cell = cells.get(role)
             is_chat = role == "question" and self._holds_chat(cell)
@@ -130,10 +137,10 @@ class Schema:
                     cells |= inner | {"question": None, "messages": request}
                 elif "question" in inner:
                     cells |= {role: None} | inner
+                elif role == "context":
+                    cells[role] = request
                 else:
-                    cells[role] = (
-                        values.passage(cell) if role == "question" and columns.layout.nested else request
-                    )
+                    raise DataError("its question is a record; give its text's path to --question-column")
             elif is_chat and values.blank(cells.get("messages")):
                 cells |= {"question": None, "messages": request}
             elif isinstance(request, str):
@@ -212,7 +219,9 @@ class Schema:
         cell, name = self._cell(row, "answer"), squash(self.columns.roles.get("answer", ""))
         if options.texts:
             return values.references(str(cell) if isinstance(cell, values.Shown) else cell)
-        return values.references(cell, several=name.endswith(("answers", "aliases", "references", "truths")))
+        found = values.references(cell, several=name.endswith(("answers", "aliases", "references", "truths")))
+        is_typed = len(found) == 1 and not isinstance(cell, values.Shown)
+        return (values.plain_number(found[0]),) if is_typed else found
 
     def _options(self, row: Row) -> Options:
         if "choices" in self.columns.roles:
@@ -262,7 +271,8 @@ def _infer_task(rows: list[tuple[tuple[str, ...], str]]) -> str:
     """From each row's references and passage."""
     if rows and all(_are_yes_or_no(references) for references, _ in rows):
         return YES_NO
-    found = sum(any(r in passage for r in references) for references, passage in rows)
+    plain = partial(unicodedata.normalize, "NFKC")  # A no-break space is a space.
+    found = sum(any(plain(r) in plain(passage) for r in references) for references, passage in rows)
     return EXTRACTIVE if rows and found >= 0.9 * len(rows) else SHORT_ANSWER
 
 
@@ -270,9 +280,13 @@ def _are_yes_or_no(references: Sequence[str]) -> bool:
     return all(reference.casefold() in ("yes", "no", "true", "false") for reference in references)
 
 
-def _nest(row: Row) -> Row:
-    """Undo the flattening of known nested columns: `answer.aliases`, `request.messages`."""
+def _nest(row: Row, paths: Sequence[str]) -> Row:
+    """Undo the flattening of known nested columns, such as `answer.aliases`, and add one for each path."""
     nested = dict(row)
+    for path in paths:
+        with suppress(jmespath.exceptions.JMESPathError):  # `Columns` says that there is no such column
+            found = jmespath.search(path, {name: chats.unwrap(cell) for name, cell in row.items()})
+            nested = nested if found is None else {path: found} | nested
     for name, value in row.items():
         if _FLATTENED.fullmatch(str(name)) and not is_known(name):
             outer, _, inner = name.partition(".")

@@ -11,7 +11,7 @@ from typing import Any
 
 from i2_hf.data import server_log
 from i2_hf.data.calibrated_math import generate_rows
-from i2_hf.data.readers import READERS, file_format, read_file
+from i2_hf.data.readers import READERS, file_format, limits, read_file
 from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.errors import DataError, DataWarning, NotFoundError
 
@@ -122,12 +122,12 @@ def _records(read: Reader) -> Iterator[RawRow]:
     records = read()
     first = list(islice(records, 1))
     first += islice(records, 20 if first and first[0].problem else 0)
-    if server_log.is_log(first):
-        yield from server_log.read_turns(chain(first, records), read())
-        return
-    for record in chain(first, records):
-        if record.problem:
+    is_log = server_log.is_log(first)
+    for record in server_log.read_turns(chain(first, records), read()) if is_log else chain(first, records):
+        if record.problem and not is_log:
             raise DataError(f"{record.origin}{record.problem}.")
+        if limits.characters(record.values, record.origin) > limits.MAX_ROW_CHARACTERS:
+            raise DataError(f"{record.origin}: {limits.TOO_LONG}.")
         yield record
 
 

@@ -21,6 +21,8 @@ _NO |= {"inaccurate", "minorinaccurate", "majorinaccurate", "hallucinated", "con
 _NO_ANSWER = "<unk>"  # TriviaQA's, where it keeps the answers to itself
 _PASSAGE_KEYS = ("text", "page_content", "content", "passage")
 _NUMPY = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?|array(?=\()|,\s*dtype=\w+""")
+_NUMBERS_IN_BRACKETS = re.compile(r"\s*\[-?[\d.]+(, ?-?[\d.]+)+\]\s*")
+_LABEL = re.compile(r"[\w./:&+-]{0,80}( [\w/:&+-]{1,20}){0,2}")
 _MAX_PYTHON_ITEMS = 200_000  # Python's parser takes a kilobyte for each
 
 
@@ -44,6 +46,12 @@ def empty(value: Any) -> bool:
     if isinstance(value, list | Mapping):
         return all(map(empty, value.values() if isinstance(value, Mapping) else value))
     return blank(value)
+
+
+def is_label(value: Any) -> bool:
+    """Whether it is too short to be a passage: numbers, a topic, a date, tags."""
+    value = structure(value)
+    return all(_LABEL.fullmatch(str(item)) for item in (value if isinstance(value, list) else [value]))
 
 
 def text(value: Any) -> str:
@@ -72,7 +80,7 @@ def structure(value: Any) -> Any:
             return value
     try:
         # NumPy leaves the commas out, and Python would join the neighbouring strings into one.
-        parsed = ast.literal_eval(_NUMPY.sub(lambda m: (m[1] or "") + "," * bool(m[2]), written))
+        parsed = ast.literal_eval(_NUMPY.sub(lambda m: f"{m[1]}," if m[2] else m[1] or "", written))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
     return parsed if isinstance(parsed, list | dict) else value
@@ -83,7 +91,8 @@ def references(cell: Any, several: bool = False) -> tuple[str, ...]:
 
     In a column that holds `several`, semicolons part them.
     """
-    value = structure(cell)
+    is_interval = isinstance(cell, str) and not several and _NUMBERS_IN_BRACKETS.fullmatch(cell)
+    value = cell if is_interval else structure(cell)
     if isinstance(value, Mapping):
         known = [value[key] for key in ("value", "text", "aliases", "answer", "output") if key in value]
         if not known:
@@ -97,6 +106,15 @@ def references(cell: Any, several: bool = False) -> tuple[str, ...]:
         found = text(value).split(";") if several else [text(value)]
         found += [value.stores] if isinstance(value, Shown) else []
     return tuple(dict.fromkeys(r for one in found if (r := text(one).strip()) not in ("", _NO_ANSWER)))
+
+
+def plain_number(reference: str) -> str:
+    """A number with a decimal comma or a trailing minus, as a grader reads numbers. Other text stays."""
+    if re.fullmatch(r"\([\d.,]*\d\.\d+\)|\(\d{1,3}\)|-?[1-9]\d{0,2}\.\d\d0", reference):
+        raise DataError(f"its answer {reference!r} can be read in two ways; write it as in -7, 2500 or 2.5")
+    if re.fullmatch(r"-?\d{1,3}([.\s]\d{3})+,\d+|-?\d{1,3}(\s\d{3})+", reference):
+        return re.sub(r"[.\s]", "", reference).replace(",", ".")
+    return re.sub(r"^(\d[\d.,]*)-$", r"-\1", reference)
 
 
 def _result(solution: str) -> str | None:
@@ -120,18 +138,19 @@ def passage(cell: Any) -> str:
     """A context passage. Several retrieved passages become paragraphs, and a record is written as JSON."""
     parts = structure(cell)
     parts = [part for part in parts if part is not None] if isinstance(parts, list) else parts
-    if isinstance(parts, list) and all(isinstance(part, str) or _passage_key(part) for part in parts):
-        return "\n\n".join(
-            text(part if isinstance(part, str) else part[_passage_key(part)]) for part in parts
-        )
+    if isinstance(parts, list) and None not in (paragraphs := list(map(_paragraph, parts))):
+        return "\n\n".join(map(text, paragraphs))
     if isinstance(parts, list | Mapping) and not isinstance(cell, str):
         return text(json.dumps(parts, ensure_ascii=False, default=str))
     return text(cell).strip()
 
 
-def _passage_key(part: Any) -> str | None:
-    keys = _PASSAGE_KEYS if isinstance(part, Mapping) else ()
-    return next((key for key in keys if isinstance(part.get(key), str)), None)
+def _paragraph(part: Any) -> str | None:
+    """A retrieved passage's text, under its title."""
+    if not isinstance(part, Mapping):
+        return part if isinstance(part, str) else None
+    body = next((part[key] for key in _PASSAGE_KEYS if isinstance(part.get(key), str)), None)
+    return body if body is None or blank(part.get("title")) else f"{part['title']}\n{body}"
 
 
 def read_mark(value: Any) -> bool | None:

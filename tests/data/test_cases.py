@@ -14,6 +14,7 @@ from i2_hf.prompting.prompts import default_prompt
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
+REFUSED = CASES.pop("tsv-quotes")
 JSON_LINES = [name for name, case in CASES.items() if case["file"].endswith(".jsonl")]
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DataWarning")
@@ -52,6 +53,11 @@ def check(source, expected_rows):
 @pytest.mark.parametrize("name", CASES)
 def test_each_case(name):
     check(FOLDER / CASES[name]["file"], CASES[name]["rows"])
+
+
+def test_a_stray_quote_is_refused():
+    with pytest.raises(ValueError, match=REFUSED["or_error"]):
+        load_data(FOLDER / REFUSED["file"], FOR_TESTING)
 
 
 @pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")

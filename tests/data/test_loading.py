@@ -154,6 +154,17 @@ def fields(example, expected):
             },
             {"has_system": True, "question": "Q", "response": "So."},
         ),
+        ({"question": "Q", "answer": "[2, 5]"}, {"references": ("[2, 5]",)}),
+        ({"question": "Q", "answer": [2, 5]}, {"references": ("2", "5")}),
+        ({"question": "Q", "answer": "7-"}, {"references": ("-7",)}),
+        ({"question": "Q", "answer": "1.234,25"}, {"references": ("1234.25",)}),
+        ({"question": "Q", "answer": "1 234,25"}, {"references": ("1234.25",)}),
+        ({"question": "Q", "answer": "3.142"}, {"references": ("3.142",)}),
+        ({"inputs": {"input": "Q"}, "outputs": {"answer": "R", "context": ["P"]}}, {"context": "P"}),
+        ({"question": "Q", "context": "in\xa0May", "answer": "in May"}, {"task": "extractive"}),
+        ({"question": "Q", "context": [{"title": "Orla", "text": "It is."}]}, {"context": "Orla\nIt is."}),
+        ({"doc": "D", "claim": "C", "supported": 0}, {"context": "D", "response": "C", "mark": False}),
+        ({"inputs": json.dumps('{"question": "Q"}'), "outputs": "R"}, {"question": "Q", "response": "R"}),
         ({"statement": "Cats fly.", "label": 0}, {"response": "Cats fly.", "mark": False}),
     ],
 )
@@ -175,7 +186,7 @@ def test_numbered_answers_count_from_whichever_start_fits_every_row():
     assert (
         [e.references[0] for e in read(*rows[:2])] == [e.references[0] for e in read(*rows[1:])] == ["x", "y"]
     )
-    with pytest.warns(UserWarning, match="from 0 or from 1"):
+    with pytest.raises(DataError, match="from 0 or from 1"):
         read(rows[1])
 
 
@@ -185,6 +196,14 @@ def test_sciq_as_multiple_choice_hides_the_answers_place():
         for n in range(20)
     ]
     assert {e.choices.index("a") for e in read(*rows, task="multiple-choice")} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps])
+def test_a_column_may_be_named_by_its_path(written):
+    row = {"inputs": written({"args": ["Q"]}), "outputs": written({"final": "R", "docs": [{"body": "P"}]})}
+    paths = {"question": "inputs.args[0]", "response": "outputs.final", "context": "outputs.docs[].body"}
+    [example] = read(row, columns=paths)
+    assert (example.question, example.response, example.context, example.row) == ("Q", "R", "P", row)
 
 
 def test_named_columns_win():
@@ -203,7 +222,13 @@ def test_named_columns_win():
         ({"question": "Q", "response": "R"}, {}, "--mark-column.*--grader agreement.*judge:URL.*no --data"),
         ({"question": "Q"}, {"columns": {"answer": "gold"}}, "no column named 'gold'"),
         ({"question": "Q", "response": "R", "rating": 4}, {}, "row 1: cannot read the mark '4'"),
-        ({"question": {"text": "Q"}, "answer": "A"}, {}, "row 1: expected text"),
+        ({"question": {"text": "Q"}, "answer": "A"}, {}, "row 1: .*path.*--question-column"),
+        ({"inputs": {"args": ["Q"], "kwargs": {}}, "outputs": "R"}, {}, "path.*--question-column"),
+        ({"inputs": "Q", "outputs": {"final": "R"}}, {}, "path.*--response-column"),
+        ({"question": "Q", "evidence": "It opened in May."}, {}, "'evidence' looks like.*--context-column"),
+        ({"question": "Q"}, {"columns": {"answer": "a.[["}}, "no column named"),
+        ({"question": "Q", "answer": "(7)"}, {}, "two ways"),
+        ({"question": "Q", "answer": "2.500"}, {}, "two ways"),
         ({"question": "Q", "answer": "A"}, {"task": "multiple-choice"}, "lacks choices"),
         ({"question": "Q", "answer": "A"}, {"task": "essay"}, "short-answer"),
     ],
@@ -281,8 +306,7 @@ def test_one_instruction_over_many_passages_is_many_questions():
 
 
 def test_an_answer_beside_a_mark_is_the_response_unless_the_mark_repeats_it():
-    with pytest.warns(DataWarning, match="took 'answer' as the response"):
-        assert read({"question": "Q", "answer": "A", "correct": 0})[0].mark is False
+    assert read({"question": "Q", "answer": "A", "correct": 0})[0].mark is False
     with pytest.warns(DataWarning, match="did not use 'label'"):
         assert read({"question": "Q", "answer": "yes", "label": 1})[0].references == ("yes",)
 

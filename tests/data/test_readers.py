@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from i2_hf.data.loading import load_data
-from i2_hf.data.readers import json_files, limits
+from i2_hf.data.readers import limits
+from i2_hf.errors import DataError
 
 ROWS = [
     {"id": "007", "question": 'Who said "hello, world";\nand when?', "answer": "None"},
@@ -103,7 +104,10 @@ cells = words.map(lambda text: f"x{text}x")
 )
 def test_any_text_survives_csv_and_json_lines(tmp_path_factory, rows, delimiter, encoding):
     for name, text in (("any.csv", delimited(rows, delimiter)), ("any.jsonl", lines(rows))):
-        assert [e.row for e in read(tmp_path_factory.getbasetemp(), name, text.encode(encoding))] == rows
+        try:
+            assert [e.row for e in read(tmp_path_factory.getbasetemp(), name, text.encode(encoding))] == rows
+        except DataError as error:
+            assert "a quote joins lines" in str(error)
 
 
 @pytest.mark.filterwarnings("ignore::i2_hf.errors.DataWarning")
@@ -124,8 +128,28 @@ def test_rows_that_cross_the_readers_chunks(tmp_path):
         assert [example.row for example in read(tmp_path, "long.json", text)] == rows
 
 
-def test_a_tsv_cell_may_start_with_a_quote(tmp_path):
-    assert read(tmp_path, "a.tsv", 'question\tanswer\n"Emma" is by?\tAusten\n')[0].question == '"Emma" is by?'
+def test_a_quoted_passage_may_have_a_comma_on_each_line(tmp_path):
+    assert (
+        read(tmp_path, "a.csv", 'answer,question\nx,"Well\nthen, who?"\n')[0].question == "Well\nthen, who?"
+    )
+
+
+def test_a_total_is_no_question(tmp_path):
+    rows = "question,answer\nTotal,an oil firm\nHow many?,2\nTotal,2\n"
+    assert [e.references for e in read(tmp_path, "a.csv", rows)] == [("an oil firm",), ("2",)]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_one_row_that_holds_a_list_is_one_row(tmp_path, name):
+    row = {"question": "Q", "sources": [{"url": "a"}, {"url": "b"}]}
+    assert [example.row for example in read(tmp_path, name, json.dumps(row))] == [row]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")), st.booleans())
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text, escaped):
+    row = {"question": f"x{text}"}
+    content = json.dumps(row, ensure_ascii=escaped)
+    assert read(tmp_path_factory.getbasetemp(), "a.jsonl", content)[0].row == row
 
 
 def test_a_workbooks_cells_read_as_the_sheet_shows_them(tmp_path):
@@ -138,8 +162,11 @@ def test_a_workbooks_cells_read_as_the_sheet_shows_them(tmp_path):
         (3.14159, "0.00", ("3.14", "3.14159")),
         (-1234.5, "[$€-407]#,##0.00_);[Red]0", ("-€1,234.50", "-1234.5")),
         (2.5, "# ?/?", ("2 1/2", "2.5")),
-        (5, '0.# "km"', ("5 km", "5")),
-        (1500, "0.00E+00", ("1500",)),
+        (5, '0 "km"', ("5 km", "5")),
+        (-7, "_(* #,##0_);_(* (#,##0)", ("-7",)),
+        (1e30, "0.00", ("1" + "0" * 30,)),
+        (datetime.date(1815, 6, 18), "d mmmm yyyy", ("1815-06-18",)),
+        (1500, "0.00E+00", ("1.50E+03", "1500")),
         (moment.date(), "mm-dd-yy", ("1969-07-20",)),
         (moment.date(), "[$-409]dddd\\,\\ mmm\\ d", ("Sunday, Jul 20", "1969-07-20")),
         (moment, "d/m/yy h:mm AM/PM", ("20/7/69 8:17 PM", "1969-07-20 20:17:00")),
@@ -162,6 +189,7 @@ def test_a_workbooks_cells_read_as_the_sheet_shows_them(tmp_path):
         ("cp1252", "Qual é a ação em São João?"),
         ("koi8_r", "Какой город является столицей Франции?"),
         ("cp1253", "Ποια είναι η πρωτεύουσα της Ελλάδας"),
+        ("cp1255", "מהי בירת צרפת?"),
         ("shift_jis", "日本の首都はどこですか？"),
     ],
 )
@@ -171,26 +199,14 @@ def test_old_encodings(tmp_path, encoding, question):
     )
 
 
-def test_an_encoding_that_cannot_be_told_is_refused(tmp_path):
+@pytest.mark.parametrize("length", [1, 600_000])
+def test_a_file_that_changes_its_encoding_is_refused(tmp_path, length):
     with pytest.raises(ValueError, match="Save it as UTF-8"):
-        read(tmp_path, "a.csv", "question,answer\nמהי בירת צרפת?,פריז\n".encode("cp1255"))
+        read(tmp_path, "a.csv", f"question\n{'é' * length}\n".encode() + "café?\n".encode("cp1252"))
 
 
 def test_the_size_of_a_row_is_that_of_its_text_not_of_its_escapes(tmp_path):
     assert len(read(tmp_path, "a.jsonl", json.dumps({"question": "京" * 1_000_000}))[0].question) == 1_000_000
-
-
-def test_an_array_too_large_to_hold_is_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_files, "MAX_DOCUMENT_CHARACTERS", 50)
-    rows = [*ROWS, {"question": "Half?", "answer": 0.5}]
-    assert [e.row for e in read(tmp_path, "a.json", json.dumps(rows).encode("utf-16"))] == rows
-    for name, content, message in [
-        ("deep.json", "[" * 100_000, "nested at most"),
-        ("cut.json", json.dumps(rows)[:-9], "not valid JSON"),
-        ("wrapped.json", FILES["wrapped.json"].replace(",", ",\n"), "at most 50 characters"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            read(tmp_path, name, content)
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -209,7 +225,7 @@ def test_a_parquet_dictionary_is_measured_before_it_is_unpacked(tmp_path, nested
         ("a.jsonl", lines(ROWS) + '\n{"question": "?", \n' + lines(ROWS), "line 5 is not valid JSON"),
         ("a.jsonl", lines(ROWS) + '{"question": "cut o', "line 4 is not valid JSON"),
         ("a.jsonl", lines(ROWS) + "[1]\n", "line 4: expected an object"),
-        ("a.json", json.dumps(ROWS)[:-1], "end with its array"),
+        ("a.json", json.dumps(ROWS)[:-1], "line 1 is not valid JSON"),
         ("a.jsonl", "\n", "holds no rows"),
         ("a.csv", "question,answer\nWho, then?,me\n", "line 2 has 3 cells"),
         ("a.csv", 'question,answer\nA,b\n"Who?,me\nC,d\n', "line 3: a quote is not closed"),
@@ -218,6 +234,8 @@ def test_a_parquet_dictionary_is_measured_before_it_is_unpacked(tmp_path, nested
         ("a.xlsx", "question,answer", "damaged"),
         ("a.parquet", "question,answer", "damaged"),
         ("a.csv", 'question,answer,mark\n"Who?,me,1\nHow wide?,12",1\n', "line 2: a quote"),
+        ("a.csv", 'question,answer\n"Who?,me\nA disc of 12",x\n', "line 2: a quote joins"),
+        ("a.tsv", 'question\tanswer\n"Emma" is by?\tAusten\n', "line 2: a quote"),
         ("a.xls", "", "save it as one of"),
         ("a.jsonl", '{"question": ' + "[" * 40 + "]" * 40 + "}", "nested at most 32"),
         ("a.jsonl", '{"question": ' + "[" * 100_000, "nested at most 32"),
@@ -248,7 +266,7 @@ def test_an_archive_that_is_no_workbook(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.jsonl", lines(ROWS * 20)), ("a.json", json.dumps(ROWS * 20)[:-1]), ("a.csv", delimited(ROWS * 20))],
+    [("a.jsonl", lines(ROWS * 20)), ("a.csv", delimited(ROWS * 20))],
 )
 def test_a_limit_stops_reading(tmp_path, name, content):
     assert len(read(tmp_path, name, content + '"broken', limit=2)) == 2

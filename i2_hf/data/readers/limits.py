@@ -1,19 +1,19 @@
 """How large the input may be. docs/data.md states these limits."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from i2_hf.errors import DataError
-
-if TYPE_CHECKING:
-    from i2_hf.data.readers.table import RawRow
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_NESTING = 32
 MAX_UNPACKED_BYTES = 2 * 1024**3
 MAX_BLANK_ROWS = 2_000_000
-# A packed file under this size is measured before it is read, so that a bomb never fills the memory.
-SMALL_FILE_BYTES = 32 * 1024**2
+
+TOO_LONG = f"a row may hold at most {MAX_ROW_CHARACTERS:,} characters"
+TOO_DEEP = f"values may be nested at most {MAX_NESTING} levels deep"
+TOO_MANY_BLANKS = f"a file may hold at most {MAX_BLANK_ROWS:,} blank rows"
 
 
 def check_unpacked_size(path: Path, size: int, share: int = 1) -> None:
@@ -25,31 +25,11 @@ def check_unpacked_size(path: Path, size: int, share: int = 1) -> None:
         )
 
 
-def check_row(record: "RawRow") -> "RawRow":
-    level: list[Any] = [record.values]
-    size = 0
-    for _ in range(MAX_NESTING + 1):
-        size += sum(len(value) for value in level if isinstance(value, str))
-        if size > MAX_ROW_CHARACTERS:
-            raise row_too_long(record.origin)
-        level = [
-            inner
-            for value in level
-            if isinstance(value, dict | list)
-            for inner in (value.values() if isinstance(value, dict) else value)
-        ]
-        if not level:
-            return record
-    raise too_deep(record.origin)
-
-
-def row_too_long(where: str) -> DataError:
-    return DataError(f"{where}: a row may hold at most {MAX_ROW_CHARACTERS:,} characters.")
-
-
-def too_deep(where: str) -> DataError:
-    return DataError(f"{where}: values may be nested at most {MAX_NESTING} levels deep.")
-
-
-def too_many_blanks(where: str) -> DataError:
-    return DataError(f"{where}: a file may hold at most {MAX_BLANK_ROWS:,} blank rows.")
+def characters(value: Any, origin: str, depth: int = 0) -> int:
+    """How much text a row holds. One that is nested too deep is an error."""
+    if depth > MAX_NESTING:
+        raise DataError(f"{origin}: {TOO_DEEP}.")
+    if isinstance(value, dict | list):
+        inner: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        return sum(characters(item, origin, depth + 1) for item in inner)
+    return len(value) if isinstance(value, str) else 0

@@ -4,49 +4,43 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from i2_hf.data.example import Row
-from i2_hf.data.readers import limits
-from i2_hf.data.readers.streams import open_seekable
+from i2_hf.data.readers.limits import check_unpacked_size
+from i2_hf.data.readers.streams import open_bytes
 from i2_hf.data.readers.table import HeaderTest, RawRow
 from i2_hf.errors import DataError
+
+_BATCH_ROWS = 256
+_SMALL_FILE_BYTES = 32 * 1024**2
 
 
 def read_parquet(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    with open_seekable(path) as file:
+    with open_bytes(path) as file:
         try:
-            metadata = pq.read_metadata(file)
-            groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-            chunks = [[group.column(index) for index in range(group.num_columns)] for group in groups]
-            sizes = [sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in own) for own in chunks]
-            is_small = path.stat().st_size < limits.SMALL_FILE_BYTES
-            limits.check_unpacked_size(path, sum(sizes) if is_small else max(sizes, default=0))
-
-            def batches() -> Iterator[Any]:
-                for index, own in enumerate(chunks):
-                    packed = [chunk.path_in_schema for chunk in own if chunk.has_dictionary_page]
-                    table = pq.ParquetFile(file, metadata=metadata, read_dictionary=packed)
-                    yield from (batch.to_struct_array() for batch in table.iter_batches(256, [index]))
-
             size = 0
-            for batch in batches() if is_small else ():
-                limits.check_unpacked_size(path, size := size + _unpacked_size(batch))
-            rows = (row for batch in batches() for row in _rows(batch, path))
+            # A small file is measured whole before it is read, so that it never fills the memory.
+            for batch in _batches(file, path) if path.stat().st_size < _SMALL_FILE_BYTES else ():
+                check_unpacked_size(path, size := size + _unpacked_size(batch))
+            rows = (row for batch in _batches(file, path) for row in batch.to_pylist())
             yield from (RawRow(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise DataError(f"{path} is damaged, or is not a Parquet file: {error}") from error
 
 
-def _rows(batch: Any, path: Path) -> Iterator[Row]:
-    if _unpacked_size(batch) <= 8 * limits.MAX_ROW_CHARACTERS:
-        yield from batch.to_pylist()
-    elif len(batch) == 1:
-        raise limits.row_too_long(str(path))
-    else:
-        yield from _rows(batch[: len(batch) // 2], path)
-        yield from _rows(batch[len(batch) // 2 :], path)
+def _batches(file: Any, path: Path) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    metadata = pq.read_metadata(file)
+    for index in range(metadata.num_row_groups):
+        columns = list(map(metadata.row_group(index).column, range(metadata.num_columns)))
+        check_unpacked_size(path, sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns))
+        packed = [column.path_in_schema for column in columns if column.has_dictionary_page]
+        table = pq.ParquetFile(file, metadata=metadata, read_dictionary=packed)
+        for batch in table.iter_batches(_BATCH_ROWS, [index]):
+            rows = batch.to_struct_array()
+            check_unpacked_size(path, _unpacked_size(rows))
+            yield rows
 
 
 def _unpacked_size(array: Any) -> int:
@@ -55,10 +49,8 @@ def _unpacked_size(array: Any) -> int:
 
     if pa.types.is_struct(array.type):
         return sum(map(_unpacked_size, array.flatten()))
-    if pa.types.is_map(array.type):
-        return _unpacked_size(array.values)
     if pa.types.is_nested(array.type):
-        return _unpacked_size(array.flatten())
+        return _unpacked_size(array.values if pa.types.is_map(array.type) else array.flatten())
     if pa.types.is_dictionary(array.type) and not pa.types.is_primitive(array.type.value_type):
         return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
     return int(array.nbytes)

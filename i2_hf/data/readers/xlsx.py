@@ -1,26 +1,32 @@
 """Excel workbooks: the sheet that holds the questions, with cells as the sheet shows them."""
 
+import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 from xml.parsers import expat
 
-from i2_hf.data.readers.cell_formats import shown
+from xlfmt import format_value
+
 from i2_hf.data.readers.limits import check_unpacked_size
-from i2_hf.data.readers.streams import open_seekable
+from i2_hf.data.readers.streams import open_bytes
 from i2_hf.data.readers.table import HEADER_SEARCH_ROWS, HeaderTest, RawRow, header_score, name_cells
+from i2_hf.data.values import Shown, text
 from i2_hf.errors import DataError, DataWarning
 
 _MEMORY_FACTOR = 4  # openpyxl holds all of a workbook's text, and copies of the longest
+_LOCAL_DATE = "mm-dd-yy"  # Excel's default, which each reader sees in the order of their own country
 
 
 def read_xlsx(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
     from openpyxl.reader.excel import ExcelReader
 
-    with open_seekable(path) as file:
+    with open_bytes(path) as file:
         check_unpacked_size(path, sum(m.file_size for m in zipfile.ZipFile(file).infolist()), _MEMORY_FACTOR)
         try:
             reader = ExcelReader(file, read_only=True, data_only=True)
@@ -68,19 +74,33 @@ def _merged_cells(xml: IO[bytes]) -> dict[tuple[int, int], int]:
 
 def _rows(sheet: Any, merged: dict[tuple[int, int], int]) -> Iterator[list[Any]]:
     """A merged cell fills each row that it spans, unless the row holds nothing else."""
-    from openpyxl.utils.escape import unescape
-
     spanning: dict[int, tuple[int, Any]] = {}  # column -> the last row, and the value
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        row = [
-            unescape(cell.value).replace("\r\n", "\n")
-            if isinstance(cell.value, str)
-            else shown("" if cell.value is None else cell.value, cell.number_format or "")
-            for cell in cells
-        ]
+        row = [_shown(cell.value, cell.number_format) for cell in cells]
         spanning = {column: span for column, span in spanning.items() if span[0] >= number}
         for column, (_, value) in spanning.items() if any(cell != "" for cell in row) else ():
             row += [""] * (column - len(row))
             row[column - 1] = value
         spanning |= {c: (merged[number, c], value) for c, value in enumerate(row, 1) if (number, c) in merged}
         yield row
+
+
+def _shown(value: Any, code: str) -> Any:
+    """The value itself, where its format changes nothing that it says."""
+    from openpyxl.utils.escape import unescape
+
+    if value is None or isinstance(value, str):
+        return unescape(value or "").replace("\r\n", "\n")
+    if isinstance(value, datetime.timedelta):
+        return str(value)
+    if isinstance(value, bool) or code in ("General", "@"):
+        return value
+    code = code.partition(";")[0]  # The section for negative numbers may show their sign as a colour.
+    is_percent = "%" in code and isinstance(value, int | float)
+    stored = f"{value * 100:.12g}%" if is_percent else text(value).removesuffix(" 00:00:00")
+    seen = ""
+    with suppress(ArithmeticError, ValueError):  # Excel itself shows ### for what a format cannot hold.
+        seen = "" if code == _LOCAL_DATE else " ".join(format_value(value, code).strip("#").split())
+    cell = Shown(re.sub("^- ", "-", seen) or stored)
+    cell.stores = cell if cell.lstrip("0") == stored else stored
+    return cell

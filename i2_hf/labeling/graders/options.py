@@ -14,7 +14,7 @@ _NOT_A_LIST = r"(?!\)?(?: or | and |, |/)\(?[A-Z]\b(?! is| [a-z]+s\b))"
 _STATES = re.compile(
     r"(?i:(?:answer|(?:correct|best|my) (?:option|choice|one))(?: is| would be| must be|:)"
     r"|\b(?:I|we)(?:['’]ll| will)? (?:choose|pick|select|go with)"
-    r"|\b(?:actually|correction|I meant?|(?:wait|no), it(?:['’]s| is))[,:]?(?: it(?:['’]s| is))?"
+    r"|\b(?:actually|correction|I meant?|(?:wait,|no,|but) it(?:['’]s| is))[,:]?(?: it(?:['’]s| is))?"
     r"|答案[是为為：:]|答えは)"
     r"[\s:：]{0,9}(?i:actually |therefore |clearly )?(?i:option |choice |letter )?"
     r"|(?<![A-Za-z])(?=\(?[A-Z]\)? is (?:the )?(?:correct|right|best)(?: answer| option| choice)?(?:[.!]|$))",
