@@ -150,7 +150,7 @@ def generate_rows(
     if only not in (None, *GROUPS):
         raise SettingError(f"Unknown group {only!r}. The groups are: {', '.join(GROUPS)}.")
     rng, asked = random.Random(seed), set()
-    tasks = [(group, *task) for group, own in GROUPS.items() if only in (None, group) for task in own.items()]
+    tasks = [(group, *task) for group in GROUPS if only in (None, group) for task in GROUPS[group].items()]
     for attempt in range(20 * count):
         group, name, task = tasks[attempt % len(tasks)]
         draw = Draw(rng, max_digits, commas=rng.random() < 0.5)

@@ -115,7 +115,7 @@ def reply(cell: Any, nested: bool) -> list[Message]:
     if isinstance(value, Mapping) and value.get("error"):
         raise DataError("its request failed")
     text = _wrapped_text(value)
-    if text is None and isinstance(value, list | Mapping):
+    if text is None and isinstance(value, Mapping):
         raise DataError("its response is a record; give its text's path to --response-column")
     turn = {"role": "assistant", "content": values.text(cell if text is None else text)}
     return [turn | {"tool_calls": setting(value, *_CALL_KEYS)}]

@@ -42,10 +42,10 @@ def parse_options(value: Any) -> Options:
     texts = tuple(values.text(option).strip() for option in value)
     if len(texts) > len(LETTERS):
         raise DataError(f"a question may have at most {len(LETTERS)} choices")
-    own = [match for option in texts if (match := _OWN_LABEL.fullmatch(option))]
+    labelled = [match for option in texts if (match := _OWN_LABEL.fullmatch(option))]
     in_order = (LETTERS[: len(texts)], "".join(map(str, range(1, len(texts) + 1))))
-    if len(own) == len(texts) > 1 and "".join(match[1] for match in own).upper() in in_order:
-        return Options(tuple(match[2] for match in own), tuple(match[1] for match in own), texts)
+    if len(labelled) == len(texts) > 1 and "".join(match[1] for match in labelled).upper() in in_order:
+        return Options(tuple(match[2] for match in labelled), tuple(match[1] for match in labelled), texts)
     return Options(texts, tuple(values.text(label) for label in labels))
 
 

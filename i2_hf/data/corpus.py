@@ -64,5 +64,8 @@ def _documents(source: Any) -> Iterator[str]:
 
 
 def _read_plain(path: Path) -> str:
-    with open_text(path) as file:
-        return "\n".join(line.rstrip("\r\n") for line in lines(file, path)).strip()
+    try:
+        with open_text(path) as file:
+            return "".join(lines(file, path)).strip()
+    except UnicodeError as error:
+        raise DataError(f"{path} mixes encodings. Save it as UTF-8.") from error

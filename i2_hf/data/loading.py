@@ -19,7 +19,7 @@ from i2_hf.data.sources import FOR_TRAINING as FOR_TRAINING
 from i2_hf.data.sources import as_sources, read_source, source_name
 from i2_hf.errors import DataError, DataWarning, SettingError
 
-Evidence = str | Iterable[str] | None
+Evidence = str | Sequence[str] | None
 
 _EVIDENCE_ROLES = ("system", "user", "tool")
 _ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|idx|index|qid))$|[a-z]I[dD]$")
@@ -46,7 +46,6 @@ class Data:
     """What was read, in order."""
 
     rows: list[Example | Skipped] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
     columns: list[Columns] = field(default_factory=list)
     # Set where a split has no labels and its source has others: reads the data again, from those.
     labelled: Callable[[], "Data"] | None = field(default=None, repr=False, compare=False)
@@ -54,6 +53,10 @@ class Data:
     @property
     def examples(self) -> list[Example]:
         return [row for row in self.rows if isinstance(row, Example)]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(columns.source for columns in self.columns))
 
     def select(self, indices: Iterable[int]) -> "Data":
         examples = self.examples
@@ -67,9 +70,8 @@ class Data:
     def with_evidence(self, evidence: Evidence) -> "Data":
         if not (roles := evidence_roles(evidence)):
             return self
-        return replace(
-            self, rows=[replace(r, evidence=roles) if isinstance(r, Example) else r for r in self.rows]
-        )
+        rows = [replace(r, evidence=roles) if isinstance(r, Example) else r for r in self.rows]
+        return replace(self, rows=rows)
 
     def gradable(self) -> "Data":
         """Only the rows that have a reference or a mark. A split without any gives way to the next."""
@@ -115,7 +117,6 @@ class _Reading:
                 else:
                     loaded.labelled = partial(self.load, data, labelled=True)
             loaded.rows += part.rows
-            loaded.names += [name for name in part.names if name not in loaded.names]
             loaded.columns += part.columns
         _report(list(map(str, _skipped(loaded.rows))))
         return loaded
@@ -138,9 +139,7 @@ class _Reading:
         sample: list[RawRow] = []
         seen: set[str] = set()
         while chunk := list(islice(records, size)):
-            filled = {
-                name for record in chunk for name, cell in record.values.items() if not values.blank(cell)
-            }
+            filled = {key for row in chunk for key, cell in row.values.items() if not values.blank(cell)}
             is_first = schema is None
             if schema is None or not filled <= seen:
                 sample = [*sample[:size], *chunk]
@@ -150,7 +149,7 @@ class _Reading:
             rows = list(chain.from_iterable(_read(schema, record) for record in chunk))
             if is_first and len(skipped := _skipped(rows)) == len(rows):
                 raise DataError(f"No row of {name} can be used. {skipped[0].origin}: {skipped[0].reason}.")
-            yield Data(rows, [name], [schema.columns]).with_evidence(self.evidence)
+            yield Data(rows, [schema.columns]).with_evidence(self.evidence)
         if schema is None:
             raise DataError(f"{name} holds no rows.")
 
@@ -184,10 +183,8 @@ def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **op
 
 def evidence_roles(evidence: Evidence) -> tuple[str, ...]:
     """The roles whose messages hold the passages, from one name, "system,user" or a list of names."""
-    listed = (
-        evidence if isinstance(evidence, Iterable) and not isinstance(evidence, str) else [evidence or ""]
-    )
-    named = set(" ".join(map(str, listed)).lower().replace(",", " ").split())
+    text = ",".join(map(str, evidence)) if isinstance(evidence, list | tuple | set) else str(evidence or "")
+    named = set(text.lower().replace(",", " ").split())
     if unknown := sorted(named - set(_EVIDENCE_ROLES)):
         raise SettingError(
             f"Unknown evidence {unknown[0]!r}. Name the roles whose messages hold the passages: "
@@ -231,9 +228,7 @@ def _with_reply(example: Example, answer: Any) -> Example:
     except DataError as reason:
         raise DataError(f"The answer to {example.origin} cannot be read: {reason}.") from None
     if turn is None or turn["role"] != "assistant":
-        raise DataError(
-            f"Expected each answer as a string or an assistant's message; got {str(answer)[:80]}."
-        )
+        raise DataError(f"An answer is a string or an assistant's message; got {str(answer)[:80]}.")
     return replace(example, response=turn["content"], calls_tool=chats.calls_tool(turn))
 
 

@@ -174,13 +174,13 @@ def _split_of(path: Path) -> str | None:
 
 
 def _from_hub(name: str, config: str | None, streaming: bool) -> Any:
-    repo, _, own_config = name.partition(":")
+    repo, _, named_config = name.partition(":")
     if file_format(Path(repo)) in READERS or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
         raise NotFoundError(f"No such file or folder: {name}")
     from datasets import load_dataset
 
     try:
-        return load_dataset(repo, own_config or config, streaming=streaming)
+        return load_dataset(repo, named_config or config, streaming=streaming)
     except OSError as error:
         raise NotFoundError(
             f"{name} is no file or folder here, and no Hub dataset that can be reached: {error}"

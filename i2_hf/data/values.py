@@ -22,7 +22,7 @@ _NO_ANSWER = "<unk>"  # TriviaQA's, where it keeps the answers to itself
 _PASSAGE_KEYS = ("text", "page_content", "content", "passage")
 _NUMPY = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?|array(?=\()|,\s*dtype=\w+""")
 _NUMBERS_IN_BRACKETS = re.compile(r"\s*\[-?[\d.]+(, ?-?[\d.]+)+\]\s*")
-_LABEL = re.compile(r"[\w./:&+-]{0,80}( [\w/:&+-]{1,20}){0,2}")
+_LABEL = re.compile(r"[!-~]{0,200}|[\w./:&+-]{1,40}( [\w/:&+-]{1,20}){0,2}")
 _MAX_PYTHON_ITEMS = 200_000  # Python's parser takes a kilobyte for each
 
 
@@ -43,9 +43,8 @@ def blank(value: Any) -> bool:
 def empty(value: Any) -> bool:
     """Blank, or a list or a record that holds nothing else."""
     value = structure(value)
-    if isinstance(value, list | Mapping):
-        return all(map(empty, value.values() if isinstance(value, Mapping) else value))
-    return blank(value)
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]
+    return all(blank(item) or structure(item) in ([], {}) for item in items)
 
 
 def is_label(value: Any) -> bool:

@@ -9,7 +9,7 @@ from i2_hf.data.loading import FOR_TRAINING, load_data
 
 
 def line(name, choice=0, **fields):
-    return json.dumps({"i2_hf_log": 1, "id": name, "choice": choice, **fields}, ensure_ascii=False) + "\n"
+    return json.dumps({"i2_hf_log": 1, "id": name, "choice": choice, **fields}) + "\n"
 
 
 def turn(name, choice=0):

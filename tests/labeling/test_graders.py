@@ -174,6 +174,8 @@ def test_choices_among_reasons_and_second_thoughts():
         "Option B. Option A is colder.",
         "B, since A has no air",
         "A. Wait, actually it's B.",
+        "I first thought A, but it is B",
+        "A seems right, but it's B.",
         "A\n\nActually, B.",
         "The answer is A. Correction: B",
         "Final answer:\n\n**B**",

@@ -51,8 +51,8 @@ class Entailment:
         A long premise is read in windows that overlap, and the best one counts.
         """
         windows = [self._windows(*pair) for pair in pairs]
-        chances = iter(self._chances([window for own in windows for window in own]))
-        return [max((next(chances)[self.entailment] for _ in own), default=None) for own in windows]
+        chances = iter(self._chances([window for of_pair in windows for window in of_pair]))
+        return [max((next(chances)[self.entailment] for _ in of_pair), default=None) for of_pair in windows]
 
     @property
     def _window(self) -> int:
