@@ -220,8 +220,10 @@ class Schema:
         if options.texts:
             return values.references(str(cell) if isinstance(cell, values.Shown) else cell)
         found = values.references(cell, several=name.endswith(("answers", "aliases", "references", "truths")))
-        is_typed = len(found) == 1 and not isinstance(cell, values.Shown)
-        return (values.plain_number(found[0]),) if is_typed else found
+        passage = values.passage(self._cell(row, "context"))
+        if len(found) != 1 or isinstance(cell, values.Shown) or found[0] in passage:
+            return found
+        return (values.plain_number(found[0]),)
 
     def _options(self, row: Row) -> Options:
         if "choices" in self.columns.roles:

@@ -159,6 +159,7 @@ def fields(example, expected):
         ({"question": "Q", "answer": "7-"}, {"references": ("-7",)}),
         ({"question": "Q", "answer": "1.234,25"}, {"references": ("1234.25",)}),
         ({"question": "Q", "answer": "1 234,25"}, {"references": ("1234.25",)}),
+        ({"question": "Q", "context": "Es sind 2.500.", "answer": "2.500"}, {"references": ("2.500",)}),
         ({"question": "Q", "answer": "3.142"}, {"references": ("3.142",)}),
         ({"inputs": {"input": "Q"}, "outputs": {"answer": "R", "context": ["P"]}}, {"context": "P"}),
         ({"question": "Q", "context": "in\xa0May", "answer": "in May"}, {"task": "extractive"}),
