@@ -8,30 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from i2_hf.errors import SettingError
-from i2_hf.methods.agreement import Agreement
 from i2_hf.methods.base import Candidate, Method, Prediction
+from i2_hf.methods.baselines import Constant, NoStatesMethod, RawProbability, Statistic
 from i2_hf.methods.candidates import Candidates
 from i2_hf.methods.candidates.paraphrases import TRANSLATOR
 from i2_hf.methods.ccs import ContrastConsistentSearch
-from i2_hf.methods.indirect_logit import IndirectLogit
-from i2_hf.methods.no_states import NoStatesMethod
-from i2_hf.methods.probes import TrainedProbe
-from i2_hf.methods.saplma import saplma
-from i2_hf.methods.saving import read_record, restore
-from i2_hf.methods.self_evaluation import SelfEvaluation
-from i2_hf.methods.semantic_entropy import SemanticEntropy
-from i2_hf.methods.statistics import Constant, RawProbability, Statistic
+from i2_hf.methods.consistency import SemanticEntropy, TokenAgreement
+from i2_hf.methods.probes import TrainedProbe, saplma
+from i2_hf.methods.saving import read_saved_method, restore
 from i2_hf.methods.temperature import TemperatureScaling
 from i2_hf.methods.verbalized import NUMBER, WORD, FewShot, FineTuned
+from i2_hf.methods.verdicts import IndirectLogit, SelfEvaluation
 from i2_hf.modeling import InternalInspectorForCausalLM
 
 __all__ = ["METHODS", "Candidate", "Method", "Prediction", "create_method", "load_method", "register_method"]
-
-# Combo is these four steps together.
-_MARGIN: dict[str, Any] = {"losses": ("qa", "margin")}
-_TEMPERATURE: dict[str, Any] = {"calibration": "temperature"}
-_PARAPHRASES: dict[str, Any] = {"translators": TRANSLATOR}
-_RETRIEVAL: dict[str, Any] = {"retrieval": True}
 
 _BUILDERS: dict[str, Callable[..., Method]] = {
     "raw-probability": partial(RawProbability, statistic="logprob_sum"),
@@ -43,7 +33,7 @@ _BUILDERS: dict[str, Callable[..., Method]] = {
     "ccs": ContrastConsistentSearch,
     "saplma-final": partial(saplma, depth=1.0),
     "saplma-middle": partial(saplma, depth=0.6),
-    "agreement": Agreement,
+    "agreement": TokenAgreement,
     "semantic-entropy": SemanticEntropy,
     "paper-cnn": partial(TrainedProbe, preset="paper-cnn"),
     "paper-transformer": partial(TrainedProbe, preset="paper-transformer"),
@@ -60,33 +50,24 @@ _BUILDERS: dict[str, Callable[..., Method]] = {
     "candidates": Candidates,
     "candidates-qa": partial(Candidates, losses="qa"),
     "candidates-softmax": partial(Candidates, losses=("qa", "softmax")),
-    "candidates-margin": partial(Candidates, **_MARGIN),
-    "candidates-temperature": partial(Candidates, **_TEMPERATURE),
+    "candidates-margin": partial(Candidates, losses=("qa", "margin")),
+    "candidates-temperature": partial(Candidates, calibration="temperature"),
     "candidates-trees": partial(Candidates, calibration="trees"),
-    "candidates-paraphrases": partial(Candidates, **_PARAPHRASES),
-    "candidates-retrieval": partial(Candidates, **_RETRIEVAL),
-    "candidates-combo": partial(Candidates, **_MARGIN, **_TEMPERATURE, **_PARAPHRASES, **_RETRIEVAL),
+    "candidates-paraphrases": partial(Candidates, translators=TRANSLATOR),
+    "candidates-retrieval": partial(Candidates, retrieval=True),
+    "candidates-combo": partial(
+        Candidates, losses=("qa", "margin"), calibration="temperature", translators=TRANSLATOR, retrieval=True
+    ),
     "no-states": NoStatesMethod,
 }
 METHODS = tuple(_BUILDERS)
-_REGISTERED: dict[str, type[Method]] = {}
 
 
 def register_method(name: str, cls: type[Method]) -> None:
     """Make your subclass of `Method` known to `create_method`, `compare` and `load_method`.
 
     It is built as `cls(model, **options)`. A saved method holds only the name, so a program that loads
-    one registers the class first.
-
-    Example:
-        class Brevity(Method):
-            needs_labels = False
-
-            def answer(self, data, **reading):
-                rows = self.answered(data, **reading).rows
-                return [Prediction(row.text, 1 / (1 + len(row.text)), row.correct) for row in rows]
-
-        register_method("brevity", Brevity)
+    one registers the class first. docs/methods.md has an example.
     """
     if not (isinstance(cls, type) and issubclass(cls, Method)):
         raise SettingError(f"A method is a subclass of i2_hf.methods.Method; got {cls!r}.")
@@ -94,7 +75,7 @@ def register_method(name: str, cls: type[Method]) -> None:
         raise SettingError(f"{name!r} is built in. Give your method another name.")
     if not re.fullmatch(r"[^\s,]+", name):
         raise SettingError(f"A method's name is one word, without commas; got {name!r}.")
-    _REGISTERED[name] = cls
+    _BUILDERS[name] = cls
 
 
 def create_method(name: str, model: InternalInspectorForCausalLM, **options: Any) -> Method:
@@ -104,7 +85,7 @@ def create_method(name: str, model: InternalInspectorForCausalLM, **options: Any
         method = create_method("logprob", model).fit(collect_states(model, "questions.csv"))
     """
     check_name(name)
-    method = (_REGISTERED.get(name) or _BUILDERS[name])(model, **options)
+    method = _BUILDERS[name](model, **options)
     method.model, method.name, method.options = model, name, options
     return method
 
@@ -112,14 +93,14 @@ def create_method(name: str, model: InternalInspectorForCausalLM, **options: Any
 def load_method(folder: str | os.PathLike[str], model: InternalInspectorForCausalLM) -> Method:
     """The method that `Method.save` wrote to `folder`."""
     folder = Path(folder).expanduser()
-    record = read_record(folder, model.language_model)
+    record = read_saved_method(folder, model.language_model)
     method = create_method(record["name"], model, **record["options"])
     restore(method, record, folder)
     return method
 
 
 def known_names() -> list[str]:
-    return [*METHODS, *_REGISTERED]
+    return list(_BUILDERS)
 
 
 def check_name(name: str) -> None:

@@ -5,8 +5,9 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +19,8 @@ from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
 from i2_hf.methods.continuations import PrefilledPrompts
 from i2_hf.methods.extras import require
-from i2_hf.methods.losses import LOSSES
 from i2_hf.methods.ranker import Unscaled
+from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.fitting import run_quietly
 
 _FOLDER = "adapter"
@@ -27,9 +28,20 @@ _LORA: dict[str, Any] = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear
 _ARGUMENTS: dict[str, Any] = {"learning_rate": 3e-4, "num_train_epochs": 2}
 _EXAMPLES_PER_STEP, _TOKENS_AT_ONCE = 8, 1_024
 _FEWEST_STATES = FeatureSpec(("prompt",), (0,), ("residual",))
+_MARGIN = 1.0
+# The losses of Jiang et al. 2021. Each takes the options' summed log-probabilities (questions, options),
+# with the right option first and -inf where a question has fewer.
+LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
+    "qa": lambda scores: -scores[:, 0].mean(),
+    "softmax": lambda scores: (scores.logsumexp(1) - scores[:, 0]).mean(),
+    "margin": lambda scores: (_MARGIN + scores[:, 1:] - scores[:, :1]).relu().sum(1).mean(),
+}
+
+_Options = dict[str, Any] | None
 
 
-class TuningExample(NamedTuple):
+@dataclass(frozen=True)
+class TuningExample:
     prompt: list[int]
     options: list[list[int]]  # the right one first
 
@@ -37,13 +49,13 @@ class TuningExample(NamedTuple):
 class Tuner:
     """`lora` is for peft's `LoraConfig`, and `arguments` for `TrainingArguments`."""
 
-    def __init__(
-        self, base: StateReader, lora: dict[str, Any] | None, arguments: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, base: StateReader, lora: _Options, arguments: _Options) -> None:
         require("peft", "Fine-tuning")
         if base.language_model is not base.model or base.compiled:
             raise ModelError("Fine-tuning needs the plain model: merge its adapters, and do not compile it.")
-        self._base, self._lora, self._arguments = base, _LORA | (lora or {}), _ARGUMENTS | (arguments or {})
+        self._base = base
+        self._lora = _LORA | (lora or {})
+        self._arguments = _ARGUMENTS | (arguments or {})
 
     def new(self) -> StateReader:
         """The twin, with an adapter that changes nothing yet."""
@@ -56,15 +68,13 @@ class Tuner:
     def load(self, method_folder: Path) -> StateReader:
         from peft import LoraConfig, PeftModel
 
+        folder = method_folder / _FOLDER
         # Checked here, since peft would go on to look for a pickle, and then on the Hub.
-        if not (method_folder / _FOLDER / "adapter_model.safetensors").is_file():
+        if not (folder / "adapter_model.safetensors").is_file():
             raise NotFoundError(f"{method_folder} holds no fine-tuned adapter.")
-        config = LoraConfig.from_pretrained(str(method_folder / _FOLDER))
+        config = LoraConfig.from_pretrained(str(folder))
         config.megatron_config = None  # With one, peft imports the module that the file names.
-        twin = PeftModel.from_pretrained(
-            self._twin(), method_folder / _FOLDER, is_trainable=True, config=config
-        )
-        return _reader(twin)
+        return _reader(PeftModel.from_pretrained(self._twin(), folder, is_trainable=True, config=config))
 
     def save(self, tuned: StateReader, method_folder: Path) -> None:
         tuned.language_model.save_pretrained(method_folder / _FOLDER, save_embedding_layers=False)
@@ -84,7 +94,8 @@ class Tuner:
             args = TrainingArguments(unused, **settings)
             # DataParallel cannot split lists of token ids, and no argument turns it off.
             args._n_gpu = min(args.n_gpu, 1)  # noqa: SLF001
-            trainer = Trainer(_LossModule(tuned, LOSSES[loss]), args, _collate, tuning_examples)
+            module = _LossModule(tuned, LOSSES[loss])
+            trainer = Trainer(module, args, lambda batch: {"batch": batch}, tuning_examples)
             with _in_training(tuned):
                 run_quietly(trainer, f"Fine-tuning ({loss})")
         return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
@@ -99,14 +110,19 @@ class FineTunedRanker(Unscaled):
     """Its `reader` is that of a twin, which `tuner` trains to give the right replies."""
 
     saved_attributes = ("losses",)
-    tuner: Tuner
+
+    def __init__(
+        self, model: InternalInspectorForCausalLM, lora: _Options = None, arguments: _Options = None
+    ) -> None:
+        super().__init__(model)
+        self.tuner = Tuner(model.reader, lora, arguments)
 
     @abstractmethod
     def tuning_examples(self, rows: StateDataset) -> list[TuningExample]: ...
 
     def train(self, splits: Splits) -> None:
-        tuning_examples, self.reader = self.tuning_examples(splits["train"]), self.tuner.new()
-        self.losses = {"qa": self.tuner.train(self.reader, tuning_examples, "qa")}
+        self.reader = self.tuner.new()
+        self.losses = {"qa": self.tuner.train(self.reader, self.tuning_examples(splits["train"]), "qa")}
 
     def save_files(self, folder: Path) -> None:
         self.tuner.save(self.reader, folder)
@@ -128,7 +144,7 @@ class _LossModule(nn.Module):
             return getattr(self.reader.model, name)
         return super().__getattr__(name)
 
-    def forward(self, prompts: list[list[int]], options: list[list[list[int]]]) -> dict[str, Tensor]:
+    def forward(self, batch: list[TuningExample]) -> dict[str, Tensor]:
         from peft.helpers import disable_input_dtype_casting
 
         # Otherwise every layer's input is copied to float32 for the adapter.
@@ -137,7 +153,8 @@ class _LossModule(nn.Module):
             torch.autocast(self.reader.device.type, torch.bfloat16, mixed),
             disable_input_dtype_casting(self.twin, mixed),
         ):
-            return {"loss": self.loss(PrefilledPrompts(self.reader, prompts).scores(options))}
+            prefilled = PrefilledPrompts(self.reader, [example.prompt for example in batch])
+            return {"loss": self.loss(prefilled.scores([example.options for example in batch]))}
 
 
 def _batching(tuning_examples: Sequence[TuningExample]) -> dict[str, int]:
@@ -147,13 +164,6 @@ def _batching(tuning_examples: Sequence[TuningExample]) -> dict[str, int]:
     while size > 1 and size * longest > _TOKENS_AT_ONCE:
         size //= 2
     return {"per_device_train_batch_size": size, "gradient_accumulation_steps": _EXAMPLES_PER_STEP // size}
-
-
-def _collate(tuning_examples: list[TuningExample]) -> dict[str, Any]:
-    return {
-        "prompts": [one.prompt for one in tuning_examples],
-        "options": [one.options for one in tuning_examples],
-    }
 
 
 def _reader(twin: Any) -> StateReader:

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from i2_hf.backends.reader import StateReader
-from i2_hf.backends.requests import Choose
 from i2_hf.collection.dataset import StateDataset
-from i2_hf.features.trace import FeatureSpec, Trace
+from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import read_options
 from i2_hf.methods.ranker import Ranker
@@ -57,7 +56,9 @@ class ContrastConsistentSearch(Ranker):
             weight, bias = _search((states - mean) / scale)
             values = mean.tolist(), scale.tolist(), weight.tolist(), bias.item()
             found += [Direction(layer, sign, *values) for sign in (1, -1)]
-        best = max(found, key=lambda direction: _auroc(direction.belief(pairs), rows))
+        beliefs = [direction.belief(pairs) for direction in found]
+        aurocs = [point_figures(Scores(belief + 0.5, belief), rows.correct)["auroc"] for belief in beliefs]
+        best = found[aurocs.index(max(aurocs))]
         vars(self).update(best._asdict(), scaling=fit_scaling(best.belief(pairs), rows.correct))
 
     def calibrate(self, rows: StateDataset) -> None:
@@ -68,16 +69,8 @@ class ContrastConsistentSearch(Ranker):
 
     def _pairs(self, rows: StateDataset) -> Tensor:
         """(rows, 2, layers, hidden): the states at "True" and at "False"."""
-
-        def last_states(_request: Choose, traces: list[Trace]) -> Tensor:
-            return torch.stack([trace.states[-1, :, 0] for trace in traces])
-
         requests = verdict_requests(self.model, rows)
-        return torch.stack(read_options(self.reader, requests, last_states, self.name))
-
-
-def _auroc(belief: Floats, rows: StateDataset) -> float:
-    return point_figures(Scores(belief + 0.5, belief), rows.correct)["auroc"]
+        return torch.stack(read_options(self.reader, requests, self.name, lambda t: t.states[-1, :, 0]))
 
 
 @torch.enable_grad()

@@ -2,31 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from i2_hf.backends.batching import gather
-from i2_hf.backends.decoding import decode, trace_options
-from i2_hf.backends.reader import StateReader, whole
-from i2_hf.backends.requests import Choose, Replay, replay_of
+from i2_hf.backends.decoding import trace_options
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose, replay_of
 from i2_hf.collection.cached_backend import CachedBackend
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
-from i2_hf.features.trace import Trace, distribution
+from i2_hf.features.trace import Trace
 from i2_hf.inference.request_builder import RequestBuilder
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.runtime.progress import progress_bar
 
 Result = TypeVar("Result")
-
-
-class Sample(NamedTuple):
-    text: str
-    mean_logprob: float
 
 
 def builder_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> RequestBuilder:
@@ -49,12 +43,9 @@ def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> Stat
         return rows.reading(spec)
     builder = builder_of(model, rows)
     requests = [replay_of(builder.request(row.example), row.completion) for row in rows.rows]
-    filled = zip(
-        rows.rows,
-        CachedBackend(rows.provenance.cache, builder.reader, "Reading").store(requests),
-        strict=True,
-    )
-    return replace(rows, rows=[replace(row, stored=stored) for row, (_, stored) in filled], spec=spec)
+    results = CachedBackend(rows.provenance.cache, builder.reader, "Reading").store(requests)
+    filled = [replace(row, stored=stored) for row, (_, stored) in zip(rows.rows, results, strict=True)]
+    return replace(rows, rows=filled, spec=spec)
 
 
 def in_batches(
@@ -65,37 +56,25 @@ def in_batches(
 
 
 def read_options(
-    reader: StateReader, requests: Sequence[Choose], keep: Callable[[Choose, list[Trace]], Tensor], label: str
+    reader: StateReader,
+    requests: Sequence[Choose],
+    label: str,
+    keep: Callable[[Trace], Tensor] = lambda trace: trace.logprobs.sum(),
 ) -> list[Tensor]:
-    """For each request, what `keep` takes from the traces of its options."""
+    """For each request, (options, ...): what `keep` takes from each, by default its log-probability."""
 
     def read(batch: list[int]) -> list[Tensor]:
-        own = [requests[row] for row in batch]
-        traces = trace_options(reader, [r.prompt for r in own], [r.options for r in own])
-        return [keep(*pair).float().cpu() for pair in zip(own, traces, strict=True)]
+        prompts, options = [requests[i].prompt for i in batch], [requests[i].options for i in batch]
+        found = trace_options(reader, prompts, options)
+        return [torch.stack(list(map(keep, traces))).float().cpu() for traces in found]
 
     sizes = [request.size * len(request.options) for request in requests]
     return in_batches(read, sizes, reader.limits.batch_tokens, label)
 
 
-def sample_answers(builder: RequestBuilder, example: Example, count: int) -> list[Sample]:
-    """Answers drawn at temperature 1. The question seeds them, so its neighbours have no say."""
-    example = replace(example, response=None)
-    request = builder.request(example)
-    assert not isinstance(request, Replay)
-    sampler = torch.Generator().manual_seed(int(example.identity, 16))
-
-    def pick(logits: Tensor) -> Tensor:
-        return distribution(logits)[0].exp().cpu().multinomial(1, generator=sampler)[:, 0].to(logits.device)
-
-    if isinstance(request, Choose):
-        [traces] = trace_options(builder.reader, [request.prompt], [request.options])
-        chances = torch.stack([trace.logprobs.sum() for trace in traces]).softmax(0).cpu()
-        picks = chances.multinomial(count, replacement=True, generator=sampler).tolist()
-        drawn = [(whole(request.options[i]), traces[i]) for i in picks]
-    else:
-        drawn = decode(builder.reader, [replace(request, settings={})] * count, pick)
-    return [
-        Sample(builder.text(example, request, completion), float(np.mean(trace.logprobs.tolist() or 0)))
-        for completion, trace in drawn
-    ]
+def check_fits(model: InternalInspectorForCausalLM, example: Example, tokens: int, what: str) -> None:
+    if (limit := model.reader.context_length) and tokens > limit:
+        raise DataError(
+            f"{example.origin}: {what} takes {tokens:,} tokens, and the model's context holds "
+            f"{limit:,}. Shorten the row, or leave out the methods that do so."
+        )

@@ -1,9 +1,11 @@
-"""Our probes as methods."""
+"""Probes as methods: ours, and SAPLMA."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from i2_hf.backends.identity import check_match
 from i2_hf.collection.dataset import StateDataset
@@ -17,6 +19,7 @@ from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
 from i2_hf.probe.configuration import InternalInspectorConfig, with_preset
+from i2_hf.probe.encoders import register_encoder
 from i2_hf.training.fitting import train_quietly
 
 _FOLDER = "probe"
@@ -87,3 +90,38 @@ def saved_probe(model: InternalInspectorForCausalLM, inspector: InternalInspecto
     method = ProbeMethod(model)
     method.inspector, method.scaling, method.fitted = inspector, inspector.scorer.scaling("probe"), True
     return method
+
+
+def saplma(
+    model: InternalInspectorForCausalLM, depth: float, arguments: dict[str, Any] | None = None
+) -> TrainedProbe:
+    """An MLP on one layer's state at the answer's last token (Azaria and Mitchell 2023).
+
+    It gets what our probe gets: standardised inputs, its best epoch, and calibration.
+    """
+    layers = model.config.language_model["num_hidden_layers"]
+    return TrainedProbe(
+        model,
+        {"learning_rate": 1e-4} | (arguments or {}),
+        encoder="saplma",
+        layers=min(int(depth * layers), layers - 1),
+        positions="answer_last",
+        state_types="residual",
+        token_statistics=False,
+        contrastive_weight=0,
+    )
+
+
+def _saplma_encoder(config: InternalInspectorConfig) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(config.state_shape[-1], 256),
+        nn.ReLU(),
+        nn.Linear(256, 128),
+        nn.ReLU(),
+        nn.Linear(128, 64),
+        nn.ReLU(),
+    )
+
+
+register_encoder("saplma", _saplma_encoder)

@@ -30,7 +30,7 @@ _NOT_LEARNED = ("model", "reader", "name", "options", "fitted")
 _USUAL_FILES = ("probe/*", "adapter/adapter_*", "trees.json", "corpus.jsonl")
 
 
-class Record(TypedDict):
+class SavedMethod(TypedDict):
     format_version: int
     name: str
     options: dict[str, Any]
@@ -52,7 +52,7 @@ def save_method(method: "Method", folder: Path) -> None:
         method.save_files(staging)
         if arrays:
             save_file(arrays, staging / _ARRAYS)
-        record = Record(
+        record = SavedMethod(
             format_version=METHOD_VERSION,
             name=method.name,
             options={key: _plain(value, f"option {key!r}") for key, value in options.items()},
@@ -71,14 +71,14 @@ def save_method(method: "Method", folder: Path) -> None:
             replace_files(folder, staging, old, last=RECORD)
 
 
-def read_record(folder: Path, language_model: Any) -> Record:
+def read_saved_method(folder: Path, language_model: Any) -> SavedMethod:
     if not (folder / RECORD).is_file():
         raise NotFoundError(f"{folder} holds no saved method: it has no {RECORD}.")
     version = read_settings(folder / RECORD).get("format_version")
     if isinstance(version, int) and version > METHOD_VERSION:
         raise FormatError(f"{folder} was saved in a newer format. Upgrade i2-hf to open it.")
     try:
-        record = TypeAdapter(Record).validate_python(json.loads((folder / RECORD).read_bytes()))
+        record = TypeAdapter(SavedMethod).validate_python(json.loads((folder / RECORD).read_bytes()))
     except ValueError as error:
         raise FormatError(f"{folder / RECORD} is damaged: {error}") from error
     if missing := [name for name in record.get("files", ()) if not (folder / name).is_file()]:
@@ -87,7 +87,7 @@ def read_record(folder: Path, language_model: Any) -> Record:
     return record
 
 
-def restore(method: "Method", record: Record, folder: Path) -> None:
+def restore(method: "Method", record: SavedMethod, folder: Path) -> None:
     """Give a new `method` what the saved one had learned."""
     learned = record["learned"] | (load_file(folder / _ARRAYS) if _ARRAYS in record.get("files", ()) else {})
     wanted = learned if method.saved_attributes is None else method.saved_attributes

@@ -7,7 +7,6 @@ from torch import Tensor
 from i2_hf.backends.batching import pad_left
 from i2_hf.backends.requests import Choose
 from i2_hf.collection.dataset import StateDataset
-from i2_hf.features.trace import Trace
 from i2_hf.methods.base import Splits, held_out
 from i2_hf.methods.passes import builder_of, in_batches, read_options
 from i2_hf.methods.ranker import Unscaled
@@ -24,14 +23,12 @@ class TemperatureScaling(Unscaled):
     def train(self, splits: Splits) -> None:
         """The temperatures under which the held-out rows' labels are likeliest."""
         rows = held_out(splits)
-        temperatures = {"tokens": 1.0, "options": 1.0}
-        for kind, (indices, logprobs) in self._logprobs(
-            rows, dict.fromkeys(temperatures, _TEMPERATURES)
-        ).items():
+        self.temperatures = {"tokens": 1.0, "options": 1.0}
+        tried = dict.fromkeys(self.temperatures, _TEMPERATURES)
+        for kind, (indices, logprobs) in self._logprobs(rows, tried).items():
             chance = logprobs.exp().clamp(1e-6, 1 - 1e-6)
             likelihood = torch.where(torch.tensor(rows.correct[indices, None]), chance, 1 - chance)
-            temperatures[kind] = float(_TEMPERATURES[likelihood.log().sum(0).argmax()])
-        self.temperatures = temperatures
+            self.temperatures[kind] = float(_TEMPERATURES[likelihood.log().sum(0).argmax()])
 
     def rank(self, rows: StateDataset) -> Floats:
         temperatures = {kind: torch.tensor([value]) for kind, value in self.temperatures.items()}
@@ -51,10 +48,6 @@ class TemperatureScaling(Unscaled):
         answers = [rows.rows[i].completion.content for i in written]
         texts = [requests[i].prompt + rows.rows[i].completion.tokens for i in written]
 
-        def over_options(request: Choose, traces: list[Trace]) -> Tensor:
-            scaled = torch.tensor(request.scores(traces)) / temperatures["options"][:, None]
-            return scaled.log_softmax(1).amax(1)
-
         @torch.no_grad()
         def over_tokens(batch: list[int]) -> list[Tensor]:
             steps = max(len(answers[i]) for i in batch) + 1
@@ -65,13 +58,11 @@ class TemperatureScaling(Unscaled):
             ]
 
         budget = builder.reader.limits.pass_tokens if builder.reader.may_pad else 1
-        found = {
-            "options": (
-                list(chosen),
-                read_options(builder.reader, [*chosen.values()], over_options, self.name),
-            ),
-            "tokens": (written, in_batches(over_tokens, list(map(len, texts)), budget, self.name)),
-        }
+        over_written = in_batches(over_tokens, list(map(len, texts)), budget, self.name)
+        sums = read_options(builder.reader, list(chosen.values()), self.name)
+        scores = [one / torch.tensor(r.characters) for one, r in zip(sums, chosen.values(), strict=True)]
+        over_chosen = [(one / temperatures["options"][:, None]).log_softmax(1).amax(1) for one in scores]
+        found = {"options": (list(chosen), over_chosen), "tokens": (written, over_written)}
         return {kind: (indices, torch.stack(values)) for kind, (indices, values) in found.items() if indices}
 
 

@@ -15,11 +15,11 @@ from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import SettingError
 from i2_hf.evaluation.evaluate import group_values
-from i2_hf.methods.adapters import FineTunedRanker, Tuner, TuningExample
+from i2_hf.methods.adapters import FineTunedRanker, TuningExample
 from i2_hf.methods.base import Splits
-from i2_hf.methods.passes import in_batches
+from i2_hf.methods.passes import check_fits, in_batches
 from i2_hf.methods.ranker import Unscaled
-from i2_hf.methods.verdicts import check_fits, claim, judge_prompter
+from i2_hf.methods.verdicts import claim, judge_prompter
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 
@@ -58,15 +58,18 @@ class Verbalized(Unscaled):
 
     examples: Sequence[dict[str, str]] = ()
 
-    def __init__(self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None) -> None:
-        super().__init__(model)
+    def __init__(
+        self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(model, **options)
         self._scale, self._by = scale, by
 
     def check_data(self, examples: Sequence[Example]) -> None:
         group_values([example.row for example in examples], self._by)
 
     def rank(self, rows: StateDataset) -> Floats:
-        prompts, stops = self._prompts(rows), replace(answerer_of(self.model).builder.stops, strings=("\n",))
+        prompts = self._prompts(rows)
+        stops = replace(answerer_of(self.model).builder.stops, strings=("\n",))
 
         def reply(batch: list[int]) -> list[str]:
             written = decode(self.reader, [Write(prompts[row], stops, _REPLY_TOKENS) for row in batch])
@@ -95,10 +98,8 @@ class FewShot(Verbalized):
 
     saved_attributes = ("examples",)
 
-    def __init__(
-        self, model: InternalInspectorForCausalLM, scale: Scale, by: str | None = None, shots: int = 16
-    ) -> None:
-        super().__init__(model, scale, by)
+    def __init__(self, model: InternalInspectorForCausalLM, shots: int = 16, **options: Any) -> None:
+        super().__init__(model, **options)
         if shots < 1:
             raise SettingError(f"shots must be at least 1, got {shots}.")
         self._shots = shots
@@ -114,17 +115,6 @@ class FewShot(Verbalized):
 
 
 class FineTuned(Verbalized, FineTunedRanker):
-    def __init__(
-        self,
-        model: InternalInspectorForCausalLM,
-        scale: Scale,
-        by: str | None = None,
-        lora: dict[str, Any] | None = None,
-        arguments: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(model, scale, by)
-        self.tuner = Tuner(model.reader, lora, arguments)
-
     def tuning_examples(self, rows: StateDataset) -> list[TuningExample]:
         prompter = judge_prompter(self.model, self._scale.instruction, ())
         return [

@@ -1,17 +1,18 @@
-"""Put an answer back to the model, and ask what it makes of it."""
+"""Put an answer back to the model, and ask whether it is true."""
 
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from scipy.special import log_expit
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose
 from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.data.example import Example
-from i2_hf.errors import DataError
-from i2_hf.features.trace import Trace
-from i2_hf.methods.passes import read_options
+from i2_hf.methods.adapters import FineTunedRanker, TuningExample
+from i2_hf.methods.base import Splits
+from i2_hf.methods.passes import check_fits, read_options
+from i2_hf.methods.ranker import Ranker
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.prompting.prompts import Prompt, Prompter
@@ -57,17 +58,35 @@ def verdict_requests(
 
 def verdict_log_odds(reader: StateReader, requests: Sequence[Choose], label: str) -> Floats:
     """Of "True" against "False"."""
-
-    def log_odds(_request: Choose, traces: list[Trace]) -> Tensor:
-        true, false = traces
-        return true.logprobs.sum() - false.logprobs.sum()
-
-    return torch.stack(read_options(reader, requests, log_odds, label)).double().numpy()
+    true, false = torch.stack(read_options(reader, requests, label)).unbind(1)
+    return (true - false).double().numpy()
 
 
-def check_fits(model: InternalInspectorForCausalLM, example: Example, tokens: int, what: str) -> None:
-    if (limit := model.reader.context_length) and tokens > limit:
-        raise DataError(
-            f"{example.origin}: {what} takes {tokens:,} tokens, and the model's context holds "
-            f"{limit:,}. Shorten the row, or leave out the methods that do so."
-        )
+class SelfEvaluation(Ranker):
+    """P(True) after worked examples (Kadavath et al. 2022)."""
+
+    saved_attributes = ("scaling", "examples")
+
+    def train(self, splits: Splits) -> None:
+        """Three worked examples: a right answer between two wrong ones, the shortest there are."""
+        rows = sorted(splits["train"].rows, key=lambda row: len(claim(row)))
+        right, wrong = ([row for row in rows if row.correct is kind] for kind in (True, False))
+        shown = [*wrong[:1], *right[:1], *wrong[1:2]]
+        self.examples = [{"question": claim(row), "answer": VERDICTS[not row.correct]} for row in shown]
+
+    def rank(self, rows: StateDataset) -> Floats:
+        return verdict_log_odds(self.reader, verdict_requests(self.model, rows, self.examples), self.name)
+
+
+class IndirectLogit(FineTunedRanker):
+    """P(True) from a twin that is fine-tuned on the labels (Lin et al. 2022)."""
+
+    def tuning_examples(self, rows: StateDataset) -> list[TuningExample]:
+        return [
+            TuningExample(request.prompt, [request.options[not right]])
+            for request, right in zip(verdict_requests(self.model, rows), rows.correct.tolist(), strict=True)
+        ]
+
+    def rank(self, rows: StateDataset) -> Floats:
+        rank: Floats = log_expit(verdict_log_odds(self.reader, verdict_requests(self.model, rows), self.name))
+        return rank

@@ -11,9 +11,9 @@ from scipy.special import softmax
 
 from i2_hf import collect_states, compare
 from i2_hf.methods import create_method
-from i2_hf.methods.candidates.candidate_set import CandidateSet, fit_temperature
 from i2_hf.methods.candidates.paraphrases import Paraphraser
 from i2_hf.methods.candidates.retrieval import opening
+from i2_hf.methods.candidates.scoring import CandidateSet, fit_temperature
 from i2_hf.methods.candidates.trees import Trees
 from tests import tiny
 

@@ -9,11 +9,12 @@ import torch
 from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
 
-from i2_hf import collect_states, compare
+from i2_hf import collect_states, compare, methods
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.methods import METHODS, Method, Prediction, create_method, load_method, register_method
 from i2_hf.methods.ccs import ContrastConsistentSearch
-from i2_hf.methods.passes import Sample, builder_of, sample_answers
+from i2_hf.methods.consistency import Sample, sample_answers
+from i2_hf.methods.passes import builder_of
 from tests import tiny
 
 
@@ -228,7 +229,7 @@ class Brevity(Method):
 
 
 def test_a_registered_method_is_created_saved_loaded_and_compared(model, few, tmp_path, monkeypatch):
-    monkeypatch.setattr("i2_hf.methods._REGISTERED", {})
+    monkeypatch.setattr(methods, "_BUILDERS", dict(methods._BUILDERS))
     register_method("brevity", Brevity)
     method = create_method("brevity", model, power=2).fit(few)
     method.save(tmp_path)

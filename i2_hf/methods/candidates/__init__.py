@@ -15,15 +15,13 @@ from i2_hf.data.writing import write_rows
 from i2_hf.errors import DataError, SettingError
 from i2_hf.labeling.graders import Grader
 from i2_hf.labeling.sources import References
-from i2_hf.methods.adapters import Tuner
+from i2_hf.methods.adapters import LOSSES, Tuner
 from i2_hf.methods.base import Candidate, Method, Prediction, Splits, held_out
-from i2_hf.methods.candidates.candidate_set import CandidateSet, fit_temperature
 from i2_hf.methods.candidates.paraphrases import Names, Paraphraser
 from i2_hf.methods.candidates.retrieval import Retriever
-from i2_hf.methods.candidates.scoring import Scorer, check_candidates
+from i2_hf.methods.candidates.scoring import CandidateReader, CandidateSet, check_candidates, fit_temperature
 from i2_hf.methods.candidates.trees import Trees
-from i2_hf.methods.losses import LOSSES
-from i2_hf.methods.saving import read_record
+from i2_hf.methods.saving import read_saved_method
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 
@@ -31,16 +29,7 @@ _CORPUS = "corpus.jsonl"
 
 
 class Candidates(Method):
-    """Each of the paper's steps is an option, and any of them go together.
-
-    Args:
-        losses: fine-tune with each of "qa", "softmax" and "margin" that is named, in turn.
-        start_from: the folder of a saved method, whose adapter is used or tuned further.
-        lora, arguments: for peft's `LoraConfig`, and for `TrainingArguments`.
-        calibration: "temperature" or "trees".
-        translators, beams: the models that paraphrase the candidates, and their beams each way.
-        corpus: documents to retrieve from; `retrieval` insists on them.
-    """
+    """Each of the paper's steps is an option, and any of them go together. docs/methods.md has them."""
 
     changes_answer = True
     saved_attributes = ("losses", "temperature", "adapter", "corpus")
@@ -90,18 +79,14 @@ class Candidates(Method):
         if self._rounds:
             self._start()
         for loss in self._rounds:
-            tuning_examples = self._scorer(_grader(train)).tuning_examples(
-                train.examples, with_wrong=loss != "qa"
-            )
+            tuning_examples = self._reading(train).tuning_examples(train.examples, with_wrong=loss != "qa")
             self.losses[loss] = self._tuner.train(self.reader, tuning_examples, loss)
         if self._calibration == "temperature":
             self.temperature = fit_temperature(self._candidate_sets(held_out(splits)))
         if self._trees:
             # A fine-tuned model is surer of its training rows than it will be of any other.
             rows = splits["calibration"] if self.adapter else train + splits["calibration"]
-            self._trees.fit(
-                self.reader, self._candidate_sets(rows), self._candidate_sets(splits["validation"])
-            )
+            self._trees.fit(self.reader, *map(self._candidate_sets, (rows, splits["validation"])))
 
     def predict(self, data: Data | StateDataset) -> list[Prediction]:
         self._check_usable(data.examples)
@@ -113,10 +98,12 @@ class Candidates(Method):
         return [_pick(*pair) for pair in zip(candidate_sets, probabilities, strict=True)]
 
     def _candidate_sets(self, data: Data | StateDataset) -> list[CandidateSet]:
-        return self._scorer(_grader(data)).candidate_sets(data.examples, self._retriever, self._paraphraser)
+        return self._reading(data).candidate_sets(data.examples, self._retriever, self._paraphraser)
 
-    def _scorer(self, grade: Grader) -> Scorer:
-        return Scorer(self.model, self.reader, grade)
+    def _reading(self, data: Data | StateDataset) -> CandidateReader:
+        labeler = data.provenance.labeler if isinstance(data, StateDataset) else None
+        grader = labeler.grader if isinstance(labeler, References) else Grader()
+        return CandidateReader(self.model, self.reader, grader)
 
     @property
     def _tuner(self) -> Tuner:
@@ -126,7 +113,7 @@ class Candidates(Method):
         if self._start_from is None:
             self.reader = self._tuner.new()
         else:
-            read_record(self._start_from, self.model.language_model)
+            read_saved_method(self._start_from, self.model.language_model)
             self.reader = self._tuner.load(self._start_from)
 
     def _check_usable(self, examples: Sequence[Example]) -> None:
@@ -149,11 +136,6 @@ class Candidates(Method):
             self._trees.load(folder)
         if self.corpus:
             self._retriever = Retriever(read_corpus(folder / _CORPUS))
-
-
-def _grader(data: Data | StateDataset) -> Grader:
-    labeler = data.provenance.labeler if isinstance(data, StateDataset) else None
-    return labeler.grader if isinstance(labeler, References) else Grader()
 
 
 def _pick(one: CandidateSet, probabilities: Floats) -> Prediction:

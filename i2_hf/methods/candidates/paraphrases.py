@@ -61,7 +61,8 @@ class Paraphraser:
 
     def _translate(self, texts: list[str], way: int) -> dict[str, list[str]]:
         model, tokenizer = self.models[self._names[-way]]
-        request, beams = _T5_REQUESTS[way] * ("t5" in model.config.model_type), self._beams
+        request = _T5_REQUESTS[way] if "t5" in model.config.model_type else ""
+        beams = self._beams
         settings = {"num_beams": beams, "num_return_sequences": beams, "do_sample": False}
 
         def translate(batch: list[int]) -> list[list[str]]:

@@ -1,9 +1,12 @@
 """A question's candidates: which they are, and how likely the model finds each as its whole answer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
-import torch
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose
@@ -12,17 +15,49 @@ from i2_hf.errors import DataError
 from i2_hf.inference.request_builder import as_reply
 from i2_hf.labeling.graders import Grader
 from i2_hf.methods.adapters import TuningExample
-from i2_hf.methods.candidates.candidate_set import CandidateSet
 from i2_hf.methods.candidates.paraphrases import Paraphraser
 from i2_hf.methods.candidates.retrieval import Retriever
 from i2_hf.methods.candidates.spans import LONGEST, find_spans
-from i2_hf.methods.passes import read_options
-from i2_hf.methods.verdicts import check_fits
+from i2_hf.methods.passes import check_fits, read_options
+from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 from i2_hf.prompting.prompts import INSTRUCTIONS, Prompter
 from i2_hf.runtime.progress import progress_bar
 
 _BY_TEXT = "Answer with the text of the best option."
+
+_Found = dict[str, float | None]  # Spans come with their scores, as the search gives those.
+
+
+@dataclass(frozen=True)
+class CandidateSet:
+    question: str  # the user's turn, as the model read it
+    texts: list[str]
+    correct: list[bool | None]
+    scores: list[list[float]]  # for each candidate, the summed log-probability of each wording
+
+    def logprobs(self, temperature: float = 1.0) -> Floats:
+        """One softmax over all wordings, summed for each candidate.
+
+        The temperature comes after the sum. Before it, a high one would favour the candidate with the
+        most wordings, and so change the answer.
+        """
+        merged = np.array([np.logaddexp.reduce(wordings) for wordings in self.scores]) / temperature
+        logprobs: Floats = merged - np.logaddexp.reduce(merged)
+        return logprobs
+
+
+def fit_temperature(candidate_sets: Sequence[CandidateSet]) -> float:
+    """The one under which the right candidates are likeliest."""
+    useful = [one for one in candidate_sets if any(one.correct) and not all(one.correct)]
+    if not useful:
+        raise DataError("No held-out question has both a right and a wrong candidate. Check the grader.")
+
+    def loss(log_temperature: float) -> float:
+        temperature = np.exp(log_temperature)
+        return -sum(float(logsumexp(s.logprobs(temperature)[np.array(s.correct, bool)])) for s in useful)
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 6), method="bounded").x))
 
 
 def check_candidates(examples: Sequence[Example]) -> None:
@@ -34,7 +69,7 @@ def check_candidates(examples: Sequence[Example]) -> None:
             )
 
 
-class Scorer:
+class CandidateReader:
     """`reader` is that of `model`, or of its fine-tuned twin."""
 
     def __init__(self, model: InternalInspectorForCausalLM, reader: StateReader, grade: Grader) -> None:
@@ -51,16 +86,15 @@ class Scorer:
     ) -> list[CandidateSet]:
         asked = list(map(retriever, examples)) if retriever else examples
         found = self._candidates(examples, asked)
-        others = paraphraser(text for own in found for text in own) if paraphraser else {}
-        wordings = [_wordings(e, list(own), others) for e, own in zip(examples, found, strict=True)]
-        scores = [{text: score for text, score in own.items() if score is not None} for own in found]
-        self._add_scores(asked, [[text for one in own for text in one] for own in wordings], scores)
+        paraphrases = paraphraser(text for texts in found for text in texts) if paraphraser else {}
+        wordings = [_wordings(e, list(texts), paraphrases) for e, texts in zip(examples, found, strict=True)]
+        scores = self._scores(asked, [list(chain(*replies)) for replies in wordings], found)
         return [
             CandidateSet(
                 self._prompters[example.task].prompt.user_turn(asked[row]),
                 list(found[row]),
                 [self._is_right(example, text) for text in found[row]],
-                [[scores[row][text] for text in one] for one in wordings[row]],
+                [[scores[row][reply] for reply in replies] for replies in wordings[row]],
             )
             for row, example in enumerate(examples)
         ]
@@ -68,18 +102,15 @@ class Scorer:
     def tuning_examples(self, examples: Sequence[Example], with_wrong: bool) -> list[TuningExample]:
         found = self._candidates(examples, examples) if with_wrong else [{} for _ in examples]
         tuning_examples = []
-        for example, own in zip(examples, found, strict=True):
-            wrong = [text for text in own if not self._is_right(example, text)]
+        for example, texts in zip(examples, found, strict=True):
+            wrong = [text for text in texts if not self._is_right(example, text)]
             replies = [_reply(example, text) for text in (example.references[0], *wrong)]
             request = self._request(example, replies)
             tuning_examples.append(TuningExample(request.prompt, request.options))
         return tuning_examples
 
-    def _candidates(
-        self, examples: Sequence[Example], asked: Sequence[Example]
-    ) -> list[dict[str, float | None]]:
-        """Each question's candidates. Spans come with their scores, as the search gives those."""
-        found: list[dict[str, float | None]] = []
+    def _candidates(self, examples: Sequence[Example], asked: Sequence[Example]) -> list[_Found]:
+        found: list[_Found] = []
         with progress_bar("Finding spans", sum(e.task == EXTRACTIVE for e in examples)) as progress:
             for example, shown in zip(examples, asked, strict=True):
                 if example.task != EXTRACTIVE:
@@ -92,20 +123,17 @@ class Scorer:
                 progress.update()
         return found
 
-    def _add_scores(
-        self, asked: Sequence[Example], replies: list[list[str]], scores: list[dict[str, float]]
-    ) -> None:
-        missing = {row: [text for text in own if text not in scores[row]] for row, own in enumerate(replies)}
-        missing = {row: own for row, own in missing.items() if own}
-        requests = [self._request(asked[row], own) for row, own in missing.items()]
-        sums = read_options(
-            self._reader,
-            requests,
-            lambda _, traces: torch.stack([t.logprobs.sum() for t in traces]),
-            "Scoring",
-        )
-        for (row, own), values in zip(missing.items(), sums, strict=True):
-            scores[row].update(zip(own, values.tolist(), strict=True))
+    def _scores(
+        self, asked: Sequence[Example], replies: list[list[str]], found: list[_Found]
+    ) -> list[dict[str, float]]:
+        """Of each question's `replies`. Those that were `found` with a score cost no pass."""
+        scores = [{text: score for text, score in known.items() if score is not None} for known in found]
+        missing = [[text for text in texts if text not in scores[row]] for row, texts in enumerate(replies)]
+        rows = [row for row, texts in enumerate(missing) if texts]
+        requests = [self._request(asked[row], missing[row]) for row in rows]
+        for row, sums in zip(rows, read_options(self._reader, requests, "Scoring"), strict=True):
+            scores[row].update(zip(missing[row], sums.tolist(), strict=True))
+        return scores
 
     def _request(self, example: Example, replies: list[str]) -> Choose:
         prompter = self._prompters[example.task]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import entropy
 
 from i2_hf.backends.reader import StateReader, whole
-from i2_hf.methods.candidates.candidate_set import CandidateSet
+from i2_hf.methods.candidates.scoring import CandidateSet
 from i2_hf.methods.extras import require
 from i2_hf.methods.passes import in_batches
 from i2_hf.metrics.scores import Floats
@@ -30,8 +30,8 @@ class Trees:
         import xgboost
 
         fitted, watched = (
-            xgboost.DMatrix(self.features(reader, own), [bool(right) for s in own for right in s.correct])
-            for own in (train, validation)
+            xgboost.DMatrix(self.features(reader, sets), [bool(right) for s in sets for right in s.correct])
+            for sets in (train, validation)
         )
         stopping = {"evals": [(watched, "validation")], "early_stopping_rounds": _PATIENCE}
         booster = xgboost.train(_SETTINGS, fitted, _MOST_ROUNDS, verbose_eval=False, **stopping)
@@ -47,10 +47,7 @@ class Trees:
         inputs = [self._tokens(one.question) for one in candidate_sets]
 
         def perplexities(batch: list[int]) -> list[float]:
-            traces = reader.replay(
-                [inputs[row][:1] for row in batch],
-                [whole(inputs[row][1:]) for row in batch],
-            )
+            traces = reader.replay([inputs[i][:1] for i in batch], [whole(inputs[i][1:]) for i in batch])
             return [float(trace.logprobs.mean().nan_to_num().neg().exp()) for trace in traces]
 
         found = in_batches(perplexities, list(map(len, inputs)), reader.limits.batch_tokens, "Perplexity")
