@@ -1,110 +1,110 @@
-"""A program written against a release keeps working: public_names.txt may grow, and nothing in it may go.
+"""A program that follows a release's docs keeps working. public_names.txt has what those docs show.
 
-`python -m tests.promises.test_public_names` prints today's lines. Append those that a release adds.
+It holds no default's value, so a hyperparameter may improve. Its lines are of five kinds:
+
+    i2_hf.function(required, optional=, *, keyword=, **others)
+    i2_hf.Class has attribute, attribute
+    i2_hf.errors.Error is Base, Base
+    method name: option, option
+    i2-hf command --required [--optional]
 """
 
+import builtins
 import inspect
 import re
-from dataclasses import is_dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from typer.main import get_command
 
-import i2_hf
-import i2_hf.errors
-import i2_hf.methods
-import i2_hf.report
+from i2_hf import errors, methods
 from i2_hf.cli import app
+from tests import tiny
 
-_FIXED = ("model", "scale", "statistic", "depth")  # Set by the name of a method.
-
-
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
+LINES = Path(__file__).with_name("public_names.txt").read_text().splitlines()
 
 
-def members(name, kind):
-    """Only those that this package defines, as the inherited ones go with `transformers`."""
-    own = {key: getattr(kind, key) for key, value in vars(kind).items() if not key.startswith("_")}
-    fields = [key for key in inspect.get_annotations(kind) if not key.startswith("_")]
-    yield f"{name} has {', '.join(fields)}" if fields else name
-    if "__init__" in vars(kind) and not is_dataclass(kind):
-        yield f"{name}{signature(kind.__init__)}"
-    for key, value in own.items():
-        if inspect.isfunction(value) or inspect.ismethod(value):
-            yield f"{name}.{key}{signature(value)}"
-        elif isinstance(value, property):
-            yield f"{name}.{key}"
+def promised(pattern):
+    return [match.groups() for line in LINES if (match := re.fullmatch(pattern, line))]
 
 
-def public_names():
-    for module in (i2_hf, i2_hf.methods, i2_hf.report):
-        for key in module.__all__:
-            name, value = f"{module.__name__}.{key}", getattr(module, key)
-            if inspect.isclass(value):
-                yield from members(name, value)
-            else:
-                yield f"{name}{signature(value)}" if callable(value) else name
-    for name, kind in inspect.getmembers(i2_hf.errors, inspect.isclass):
-        yield f"i2_hf.errors.{name} has {', '.join(base.__name__ for base in kind.__bases__)}"
-    for name, build in vars(i2_hf.methods)["_BUILDERS"].items():
-        options = [key for key in signature(build).parameters if key not in _FIXED]
-        yield f"method {name}: {', '.join(options)}".removesuffix(": ")
-    for name, command in get_command(app).commands.items():
-        for parameter in command.params:
-            default = "required" if parameter.required else repr(parameter.default)
-            yield f"i2-hf {name} {' '.join(parameter.opts)}: {default}"
+CALLS = promised(r"(i2_hf\S+)\((.*)\)")
+ATTRIBUTES = promised(r"(i2_hf\S*) has (.+)")
+ERRORS = promised(r"(i2_hf\S+) is (.+)")
+METHODS = promised(r"method ([\w-]+):? ?(.*)")
+COMMANDS = promised(r"i2-hf (\w+) (.+)")
 
 
-def parse(line):
-    """The name, the items that a caller may give by position, and those that go by keyword."""
-    if line.startswith("i2-hf "):
-        name, _, default = line.partition(": ")
-        return name, [] if default == "required" else [default], []
-    name, mark, rest = re.fullmatch(r"(.*?)(\(| has |: |$)(.*?)\)?", line).groups()
-    items = re.findall(r"(?:\{.*?\}|[^,\s])+", rest)
-    keywords = next((i for i, item in enumerate(items) if item.startswith("*")), len(items))
-    return name + "(" * (mark == "("), items[:keywords], items[keywords:]
-
-
-def keeps(promised, today):
-    """New items may only follow the positional ones, or stand among the keywords, and need a default."""
-    (name, positional, keywords), (_, now_positional, now_keywords) = parse(promised), parse(today)
-    remaining = iter(now_keywords)
-    added = set(now_positional + now_keywords) - set(positional + keywords)
+def takes(function, arguments):
+    """Whether every call that the promised `arguments` allow still means the same."""
+    today = {name: p for name, p in inspect.signature(function).parameters.items() if name != "self"}
+    by_position = [name for name, p in today.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
+    variadic = {"*": inspect.Parameter.VAR_POSITIONAL, "**": inspect.Parameter.VAR_KEYWORD}
+    required = {name for name, p in today.items() if p.default is p.empty and p.kind not in variadic.values()}
+    positional = re.findall(r"\w+", arguments.partition("*")[0])
     return (
-        now_positional[: len(positional)] == positional
-        and all(item in remaining for item in keywords)
-        and (not name.endswith("(") or all("=" in item or item.startswith("*") for item in added))
+        by_position[: len(positional)] == positional
+        and set(re.findall(r"(\w+)=", arguments)) <= today.keys() - required
+        and required <= set(positional)
+        and {variadic[stars] for stars in re.findall(r"(\*+)\w", arguments)}
+        <= {p.kind for p in today.values()}
     )
 
 
-def test_every_promised_name_signature_and_flag_is_kept():
-    today = {parse(line)[0]: line for line in public_names()}
-    promised = Path(__file__).with_name("public_names.txt").read_text().splitlines()
-    assert [line for line in promised if not (now := today.get(parse(line)[0])) or not keeps(line, now)] == []
+def test_every_line_is_checked():
+    assert sum(map(len, (CALLS, ATTRIBUTES, ERRORS, METHODS, COMMANDS))) == len(LINES)
+
+
+def test_every_promised_name_is_in_the_docs():
+    pages = [tiny.PROJECT / "README.md", *(tiny.PROJECT / "docs").glob("*.md")]
+    shown = {word for page in pages for word in re.findall(r"\w+", page.read_text(encoding="utf-8"))}
+    names = {word for line in LINES if not line.startswith("i2-hf") for word in re.findall(r"\w+", line)}
+    assert names - shown == set()
+
+
+def test_every_call_is_taken():
+    assert [name for name, arguments in CALLS if not takes(resolve_name(name), arguments)] == []
+
+
+@pytest.mark.parametrize(("name", "attributes"), ATTRIBUTES)
+def test_every_attribute_is_there(name, attributes):
+    owner = resolve_name(name)
+    annotated = [field for base in getattr(owner, "__mro__", ()) for field in inspect.get_annotations(base)]
+    assert set(attributes.split(", ")) <= {*dir(owner), *annotated}
+
+
+def test_every_error_is_caught_as_before():
+    classes = vars(builtins) | vars(errors)
+    for name, bases in ERRORS:
+        assert all(issubclass(resolve_name(name), classes[base]) for base in bases.split(", ")), name
+
+
+def test_every_method_takes_its_options():
+    for name, options in METHODS:
+        builder = getattr(methods._BUILDERS[name], "func", methods._BUILDERS[name])
+        takers = [base.__init__ for base in builder.__mro__] if inspect.isclass(builder) else [builder]
+        today = {option for taker in takers for option in inspect.signature(taker).parameters}
+        assert set(re.findall(r"\w+", options)) <= today, name
+
+
+@pytest.mark.parametrize(("command", "flags"), COMMANDS, ids=[command for command, _ in COMMANDS])
+def test_every_flag_is_kept_and_no_other_is_required(command, flags):
+    parameters = get_command(app).commands[command].params
+    assert set(re.findall(r"[\w-]+", flags)) <= {flag for parameter in parameters for flag in parameter.opts}
+    assert {parameter.opts[0] for parameter in parameters if parameter.required} <= set(flags.split())
 
 
 @pytest.mark.parametrize(
-    ("promised", "today", "kept"),
+    ("today", "kept"),
     [
-        ("f(a, b=1, *, c={'x': 1, 'y': 2}, **k)", "f(a, b=1, d=2, *, e=3, c={'x': 1, 'y': 2}, **k)", True),
-        ("f(a, b=1)", "f(a, d=2, b=1)", False),
-        ("f(a, b=1)", "f(a, b=2)", False),
-        ("f(a)", "f(a, b)", False),
-        ("f(a, *, c=1, d=1)", "f(a, *, d=1)", False),
-        ("f(a, *, c=1, d=1)", "f(a, *, d=1, c=1)", False),
-        ("A has x, y", "A has x, y, z", True),
-        ("A has x, y", "A has y, x", False),
-        ("i2-hf fit --data: required", "i2-hf fit --data: None", True),
-        ("i2-hf fit --seed: 0", "i2-hf fit --seed: required", False),
+        (lambda a, b=2, d=3, *, e=4, c=5, **k: None, True),
+        (lambda a, d=2, b=1, *, c=1, **k: None, False),
+        (lambda a, b, *, c=1, **k: None, False),
+        (lambda a, b=1, *, c=1, d, **k: None, False),
+        (lambda a, b=1, **k: None, False),
+        (lambda a, b=1, *, c=1: None, False),
     ],
 )
-def test_only_additions_keep_a_promise(promised, today, kept):
-    assert keeps(promised, today) == kept
-
-
-if __name__ == "__main__":
-    print(*public_names(), sep="\n")
+def test_only_additions_and_other_defaults_keep_a_promise(today, kept):
+    assert takes(today, "a, b=, *, c=, **k") == kept
