@@ -17,8 +17,8 @@ from i2_hf.collection.dataset import StateDataset
 from i2_hf.errors import ModelError, NotFoundError
 from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
-from i2_hf.methods.continuations import PrefilledPrompts
 from i2_hf.methods.extras import require
+from i2_hf.methods.passes import PrefilledPrompts
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.training.fitting import run_quietly

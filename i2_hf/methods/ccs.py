@@ -49,7 +49,8 @@ class ContrastConsistentSearch(Ranker):
 
     def train(self, splits: Splits) -> None:
         rows = splits["train"].sample(self.training_rows)
-        pairs, found = self._pairs(rows), []
+        pairs = self._pairs(rows)
+        found = []
         for layer, states in enumerate(pairs.unbind(2)):
             # Each side has its own mean, or the direction would only tell "True" from "False".
             mean, scale = states.mean(0), states.std(0, correction=0).clamp(min=1e-6)

@@ -63,22 +63,20 @@ def save_method(method: "Method", folder: Path) -> None:
         )
         (staging / RECORD).write_text(json.dumps(record))
         with locked(folder):
-            old = _own_files(folder)
+            old = _saved_files(folder)
             if taken := [name for name in record["files"] if name not in old and (folder / name).exists()]:
-                raise OverwriteError(
-                    f"{folder / taken[0]} is no part of a saved method. Choose another folder."
-                )
+                raise OverwriteError(f"{folder / taken[0]} is no part of a method. Choose another folder.")
             replace_files(folder, staging, old, last=RECORD)
 
 
 def read_saved_method(folder: Path, language_model: Any) -> SavedMethod:
     if not (folder / RECORD).is_file():
         raise NotFoundError(f"{folder} holds no saved method: it has no {RECORD}.")
-    version = read_settings(folder / RECORD).get("format_version")
-    if isinstance(version, int) and version > METHOD_VERSION:
+    settings = read_settings(folder / RECORD)
+    if isinstance(version := settings.get("format_version"), int) and version > METHOD_VERSION:
         raise FormatError(f"{folder} was saved in a newer format. Upgrade i2-hf to open it.")
     try:
-        record = TypeAdapter(SavedMethod).validate_python(json.loads((folder / RECORD).read_bytes()))
+        record = TypeAdapter(SavedMethod).validate_python(settings)
     except ValueError as error:
         raise FormatError(f"{folder / RECORD} is damaged: {error}") from error
     if missing := [name for name in record.get("files", ()) if not (folder / name).is_file()]:
@@ -96,13 +94,12 @@ def restore(method: "Method", record: SavedMethod, folder: Path) -> None:
     method.fitted = True
 
 
-def _own_files(folder: Path) -> list[str]:
-    if not (folder / RECORD).is_file():
-        return []
+def _saved_files(folder: Path) -> list[str]:
+    """Those of the method that is in `folder`, if any is."""
     listed = read_settings(folder / RECORD).get("files")
-    if listed is None:
-        return [name for name in files_in(folder) if any(fnmatchcase(name, own) for own in _USUAL_FILES)]
-    return [name for name in files_in(folder) if name in listed]
+    if listed is None and (folder / RECORD).is_file():
+        return [name for name in files_in(folder) if any(fnmatchcase(name, usual) for usual in _USUAL_FILES)]
+    return [name for name in files_in(folder) if name in (listed or ())]
 
 
 def _plain(value: Any, what: str) -> Any:

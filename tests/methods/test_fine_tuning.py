@@ -9,7 +9,7 @@ import torch
 from i2_hf import collect_states
 from i2_hf.methods import create_method, extras, load_method
 from i2_hf.methods.adapters import LOSSES, Tuner, TuningExample
-from i2_hf.methods.continuations import PrefilledPrompts
+from i2_hf.methods.passes import PrefilledPrompts
 from i2_hf.methods.verbalized import NUMBER, WORD, group_accuracy
 from tests import tiny
 

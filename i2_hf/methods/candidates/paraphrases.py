@@ -42,7 +42,7 @@ class Paraphraser:
         texts = list(texts)
         new = [text for text in dict.fromkeys(texts) if text not in self._known]
         abroad = self._translate(new, 0)
-        home = self._translate(list(dict.fromkeys(one for own in abroad.values() for one in own)), 1)
+        home = self._translate(list(dict.fromkeys(one for beams in abroad.values() for one in beams)), 1)
         for text in new:
             trips = Counter(back for one in abroad[text] for back in home[one] if back not in ("", text))
             self._known[text] = [wording for wording, _ in trips.most_common(KEPT)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from i2_hf.backends.reader import StateReader
-from i2_hf.methods.continuations import PrefilledPrompts
+from i2_hf.methods.passes import PrefilledPrompts
 from i2_hf.prompting.prompts import Prompter
 
 FIRST_TOKENS, LONGEST, KEPT = 10, 19, 5
