@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -18,6 +19,7 @@ import i2_hf
 from benchmarks.tiny_models import EOS, VOCABULARY, tiny_model, word_tokenizer, words
 from i2_hf.backends.runner import Caching
 from i2_hf.errors import ModelError, UntrainedWarning
+from i2_hf.probe.caveats import UNTRAINED, Voids
 
 NEW_TOKENS, TOLERANCE = 5, 1e-5
 _HOW = {
@@ -49,6 +51,7 @@ def bare_answers(bare: Any) -> list[list[int]]:
     ]
 
 
+@patch.object(UNTRAINED, "voids", Voids.GUARANTEE)  # Any weights will do to compare two routes.
 def check_routes(bare: Any, answers: list[list[int]]) -> Any:
     """Raises WrongResultError unless every route agrees. Returns the model with its probe."""
     tokenizer = word_tokenizer()

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from scipy.special import expit
 
 from benchmarks.labels_setup import (
     MODEL,
@@ -23,6 +24,7 @@ from benchmarks.labels_setup import (
 )
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
+from i2_hf.inference.best_of import winner_logit
 from i2_hf.labeling.agreement import Agreement
 from i2_hf.labeling.base import Response
 from i2_hf.metrics.scores import Floats
@@ -63,7 +65,7 @@ def measure(base: Probe, data: Path, name: str) -> dict[str, Floats]:
     }
     for title, settings in _PROBES.items():
         own = [{"question": row["question"]} for row in rows] if "grader" in settings else rows
-        found[title] = fitted(base, own, **settings).scorer.score(test.features()).confidence
+        found[title] = fitted(base, own, **settings).scorer.score(test.pooled()).confidence
     return {key: values.reshape(-1, 1 + SAMPLES) for key, values in found.items()}
 
 
@@ -94,13 +96,10 @@ def main(data: Path) -> None:
     columns["Tokens"] = {name: f"{fmean(tokens[questions, picked]):.1f}" for name, picked in picks.items()}
     print_table("Picked by", columns)
 
-    sure = {f"{level:g}": confidence[:, 0] >= level for level in SURE}
-    saved = {level: f"{tokens[own, 1:].sum() / tokens[:, 1:].sum():.1%}" for level, own in sure.items()}
-    lost = {level: gain(np.where(own, 0, best), best) for level, own in sure.items()}
-    print_table("No samples from a confidence of", {"Sampled tokens saved": saved, "Points": lost})
-    for title, picked in (("greedy answer", greedy), ("winner", best)):
-        said, is_right = (values[questions, picked].mean() for values in (confidence, right))
-        print(f"The {title} has a mean confidence of {said:.1%}, and is right for {is_right:.1%}.")
+    earned = expit([winner_logit(row) for row in confidence])
+    for title, picked, said in (("greedy answer", greedy, confidence[:, 0]), ("winner", best, earned)):
+        is_right = right[questions, picked].mean()
+        print(f"The {title} has a mean confidence of {said.mean():.1%}, and is right for {is_right:.1%}.")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def figures(model: Probe, rows: list[dict]) -> dict[str, str]:
     drawn = probe_draws(model, test)
     return {
         "Right answers": f"{test.correct.mean():.1%}",
-        "Mean confidence": f"{model.scorer.score(test.features()).confidence.mean():.1%}",
+        "Mean confidence": f"{model.scorer.score(test.pooled()).confidence.mean():.1%}",
         "Tokens of an answer": f"{np.mean([len(row.completion.content) for row in test.rows]):.1f}",
         "AUROC": interval(drawn["auroc"]),
         "Over the better log-probability": interval(drawn["auroc"] - better_logprob(test), "+.3f"),

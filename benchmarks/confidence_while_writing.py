@@ -6,6 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 import i2_hf
 from i2_hf.backends.batching import gather
+from i2_hf.claims.claim import whole
+from i2_hf.features.trace import PooledAnswer
 from i2_hf.metrics.figures import calibration_errors
 from i2_hf.modeling import answerer_of
 
@@ -23,9 +25,12 @@ def main(probe: str, data: str, limit: int = 600) -> None:
         """What `token_confidence` holds after so many tokens, from a replay of the cached answers."""
         answers = [rows[index].completion for index in batch]
         found = []
-        for trace in model.reader.replay([prompts[index] for index in batch], answers, every_step=True):
-            starts = [*(trace.window(0, min(count, len(trace.logprobs))) for count in TOKENS), trace]
-            scored = model.scorer.score(start.pool(model.reader.spec.positions) for start in starts)
+        traces = model.reader.replay([prompts[index] for index in batch], answers, every_step=True)
+        for answer, trace in zip(answers, traces, strict=True):
+            starts = [whole(answer.content[:count]) for count in (*TOKENS, None)]
+            scored = model.scorer.score(
+                PooledAnswer(s, trace.pool(model.reader.spec, s.claims)) for s in starts
+            )
             found.append(scored.confidence.tolist())
         return found
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from i2_hf.claims.sentences import Vocabulary, split_sentences
+from i2_hf.claims.overlap import Vocabulary
+from i2_hf.claims.sentences import split_sentences
 
 Row = dict[str, Any]
 

@@ -36,7 +36,7 @@ def answered(model: Probe, rows: list[dict], **settings) -> StateDataset:
 
 
 def probe_draws(model: Probe, test: StateDataset) -> Draws:
-    scored = model.scorer.score(test.features())
+    scored = model.scorer.score(test.pooled())
     return draw(Scores(scored.confidence, model.scorer.rank(scored)), test.correct)
 
 

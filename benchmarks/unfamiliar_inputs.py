@@ -6,11 +6,11 @@ import numpy as np
 import typer
 
 import i2_hf
+from i2_hf.collection.answering import answer_rows
 from i2_hf.data.loading import FOR_TESTING, load_data
-from i2_hf.evaluation.evaluate import answer_rows
 from i2_hf.probe.familiarity import looks_unfamiliar
 
-SIZES, DRAWS = (1, 8, 32, 100), 1000
+SIZES, DRAWS = (32, 100), 1000
 
 
 def main(probe: str, data: list[str], limit: int = 400) -> None:
@@ -20,7 +20,7 @@ def main(probe: str, data: list[str], limit: int = 400) -> None:
     print(f"| Data | {' | '.join(map(str, SIZES))} |")
     for source in data:
         rows = load_data(source, FOR_TESTING, limit=limit)
-        levels = model.scorer.score(answer_rows(model, rows).features()).novelty
+        levels = model.scorer.score(answer_rows(model, rows).pooled()).novelty
         rates = [
             np.mean([looks_unfamiliar(rng.choice(levels, n).tolist()) for _ in range(DRAWS)]) for n in SIZES
         ]

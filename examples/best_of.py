@@ -9,5 +9,4 @@ greedy, best = model.answer(questions), model.answer(questions, samples=8)
 for question, first, winner in zip(questions, greedy, best, strict=True):
     print(question)
     print(f"  greedy  {first.confidence:4.0%}  {first.text}")
-    # The highest of nine confidences is too high on average, as `winner.warnings` says.
     print(f"  best    {winner.confidence:4.0%}  {winner.text}")

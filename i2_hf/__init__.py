@@ -57,6 +57,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
-# `modeling` registers the probe with the Auto classes, as soon as there is a `transformers` to tell.
-# The packages that it imports load `transformers` first, so this never finds one of them half loaded.
-register_post_import_hook(lambda _: import_module("i2_hf.modeling"), "transformers")
+# The config registers itself with the Auto classes, as soon as there is a `transformers` to tell.
+register_post_import_hook(lambda _: import_module("i2_hf.probe.configuration"), "transformers")

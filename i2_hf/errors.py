@@ -16,6 +16,10 @@ class ContextError(DataError):
     """A prompt and its answer do not fit the model's context."""
 
 
+class GuaranteeError(DataError):
+    """The rows cannot certify the risk that was asked for."""
+
+
 class SettingError(InspectorError, ValueError):
     """An argument or a setting is invalid, or does not go with another."""
 
@@ -61,11 +65,11 @@ class DriftWarning(InspectorWarning):
 
 
 class CalibrationWarning(InspectorWarning):
-    """A calibration, a threshold or a reported figure is weaker than it looks."""
+    """Rows were left out of a calibration or a measurement, or too few are left for a good one."""
 
 
 class UntrainedWarning(CalibrationWarning):
-    """The probe is untrained, so its confidence means nothing."""
+    """The probe is untrained, so it gives no confidence."""
 
 
 class StorageWarning(InspectorWarning):

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from transformers import (
-    AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
     GenerationConfig,
@@ -27,26 +25,30 @@ from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Backend
 from i2_hf.backends.taps import unwrap
 from i2_hf.data.example import Example
-from i2_hf.data.loading import as_examples
-from i2_hf.errors import DataError, ModelError, SettingError
+from i2_hf.data.loading import as_examples, evidence_roles, with_replies
+from i2_hf.errors import ModelError, SettingError
 from i2_hf.features.trace import Features
 from i2_hf.inference.answering import Answerer
+from i2_hf.inference.assessor import Assessor
 from i2_hf.inference.outputs import Answer
 from i2_hf.inference.pipeline import patch_pipeline
-from i2_hf.inference.request_builder import RequestBuilder, prompted_tokenizer
+from i2_hf.inference.request_builder import RequestBuilder
 from i2_hf.inference.streaming import ConfidenceStreamer, ending
-from i2_hf.inference.token_ids import TokenScorer
+from i2_hf.inference.token_ids import TokenCall
 from i2_hf.probe.configuration import InternalInspectorConfig, feature_spec, with_preset
-from i2_hf.probe.drift import DriftMonitor
 from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.network import Probe
 from i2_hf.probe.scorer import Scorer
+from i2_hf.prompting.prompts import prompted_tokenizer
 from i2_hf.sharing.hub import patch_pipeline_push, push
+from i2_hf.sharing.loading import ProbeLoader, ProbeTokenizer
 from i2_hf.sharing.saving import BORROWED_FIELDS, save_probe
-from i2_hf.storage.folder import ProbeTokenizer, SavedProbe, SeenRows
+from i2_hf.storage.folder import SeenRows
 
 Question = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 Questions = Question | Iterable[Question]
+Replies = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]]
+Roles = str | Sequence[str] | None
 
 
 class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
@@ -64,7 +66,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         super().__init__(config)
         _new_probe(self)
         self.tokenizer: Any = None
-        self.drift, self.seen_rows = DriftMonitor(config), SeenRows()
+        self.seen_rows = SeenRows()
+        self.other_model = False  # whether the language model is not the one that the config records
+        self._warned: set[str] = set()
         self.post_init()
         self.eval()
 
@@ -89,6 +93,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         language_model, tokenizer, origin = open_base_model(name_or_model, tokenizer, model_kwargs)
         model = cls(InternalInspectorConfig(**{**origin, **settings}))
         model.generation_config = copy.deepcopy(unwrap(language_model).generation_config)
+        model.generation_config.use_cache = None  # `generate` decides that.
         attach(model, language_model, tokenizer)
         return model
 
@@ -104,13 +109,14 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         Example:
             model = InternalInspectorForCausalLM.from_pretrained(probe_path("smollm2-360m-instruct"))
         """
-        saved = SavedProbe(pretrained_model_name_or_path, **kwargs)
+        saved = ProbeLoader(pretrained_model_name_or_path, **kwargs)
         model = saved.load(cls)
         language_model = base_model
         if base_model is None or isinstance(base_model, str | os.PathLike):
             language_model = saved.language_model(model.config, base_model, kwargs)
-        check_match(model.config.language_model, model.config.base_model_name_or_path, language_model)
-        own = prompted_tokenizer(kwargs.get("tokenizer"), model.config)
+        recorded, name = model.config.language_model, model.config.base_model_name_or_path
+        model.other_model = not check_match(recorded, name, language_model)
+        own = prompted_tokenizer(kwargs.get("tokenizer"), model.config.prompts)
         attach(model, language_model, model.tokenizer if own is None else own)
         return model
 
@@ -132,42 +138,50 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         return push(self, repo_id, **kwargs)
 
     def answer(
-        self, questions: Questions, max_new_tokens: int | None = None, samples: int = 0, seed: int = 0
+        self,
+        questions: Questions,
+        max_new_tokens: int | None = None,
+        samples: int = 0,
+        seed: int = 0,
+        *,
+        evidence: Roles = None,
     ) -> list[Answer]:
         """Answer with the saved prompt, greedily and in batches.
 
         A question is a string, a list of chat messages, or a mapping with `question` and, optionally,
         `context` or `choices`. A `DataFrame` or a `Dataset` has one in each row. With `samples`, you
         get the most confident of the greedy answer and that many sampled ones, which `seed` decides.
+        `evidence` names the messages that hold the passages: "system", "user" or "tool".
 
         Example:
             [answer] = model.answer("Who wrote Emma?")
             print(answer.text, answer.confidence)
         """
-        return answerer_of(self, max_new_tokens).answer(self._examples(questions), samples, seed)
+        return answerer_of(self, max_new_tokens).answer(self._examples(questions, evidence), samples, seed)
 
-    def inspect(self, questions: Questions, answers: str | Iterable[str]) -> list[Answer]:
+    def inspect(self, questions: Questions, answers: Replies, *, evidence: Roles = None) -> list[Answer]:
         """An `Answer` for each answer that was written earlier, by any model, from one forward pass.
+
+        An answer is a text, or an assistant's message.
 
         Example:
             asked = {"question": "When did it open?", "context": "The bridge opened in 1932."}
             [answer] = model.inspect(asked, "It opened in 1932. It cost a fortune.")
             print([(sentence.text, sentence.confidence) for sentence in answer.sentences])
         """
-        return answerer_of(self).answer(self._examples(questions, answers))
+        return answerer_of(self).answer(with_replies(self._examples(questions, evidence), answers))
 
-    def score(self, questions: Questions, answers: str | Iterable[str]) -> list[float]:
+    def score(self, questions: Questions, answers: Replies, *, evidence: Roles = None) -> list[float | None]:
         """As `inspect`, but only the confidences.
 
         Example:
             model.score(["Who wrote Emma?"] * 2, ["Jane Austen", "Mark Twain"])
         """
         backend = BatchBackend(self.reader, statistics=self.config.token_statistics)
-        return [
-            a.confidence for a in answerer_of(self, None, backend).answer(self._examples(questions, answers))
-        ]
+        examples = with_replies(self._examples(questions, evidence), answers)
+        return [answer.confidence for answer in answerer_of(self, None, backend).answer(examples)]
 
-    def forecast(self, questions: Questions) -> list[float]:
+    def forecast(self, questions: Questions) -> list[float | None]:
         """The chance that the answer will be right, before any of it is written."""
         return answerer_of(self).forecast(self._examples(questions))
 
@@ -191,7 +205,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         if input_ids is None:
             raise SettingError("A confidence needs input_ids beside answer_mask.")
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        return self._token_scorer().forward(input_ids, mask, answer_mask, **kwargs)
+        return self._token_call({}, kwargs.pop("evidence", None)).forward(
+            input_ids, mask, answer_mask, **kwargs
+        )
 
     def generate(
         self,
@@ -199,12 +215,14 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         generation_config: GenerationConfig | None = None,
         *,
         token_confidence: bool = False,
+        evidence: Roles = None,
         **kwargs: Any,
     ) -> Any:
         """The language model's own `generate`, with a `confidence` for each returned sequence.
 
-        A probe for sentences adds `sentences`. `token_confidence=True` adds the confidence after each
-        new token, as if the answer ended there. `return_dict_in_generate=False` returns the bare sequences.
+        It is NaN where there is none. `answers` has each row's `Answer`, and a probe for sentences adds
+        `sentences`. `token_confidence=True` adds the confidence after each new token, as if the answer ended
+        there. `return_dict_in_generate=False` returns the bare sequences.
 
         Example:
             chat, tokenizer = [{"role": "user", "content": "Who wrote Emma?"}], model.tokenizer
@@ -216,12 +234,12 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             if inputs is not None:
                 given["input_ids"] = inputs
             arguments = merge_arguments(self.reader, self.generation_config, given, self.tokenizer)
-            # Only the keyword counts: the pipeline of transformers 5.17 fills False into its config.
             if kwargs.get("return_dict_in_generate") is False and not isinstance(
                 streamer, ConfidenceStreamer
             ):
                 return generate_bare(self.reader, arguments)
-            return self._token_scorer().generate(token_confidence, **arguments)
+            settings = explicit_settings(self.reader.model.generation_config) | arguments
+            return self._token_call(settings, evidence).generate(token_confidence, arguments)
 
     @cached_property
     def reader(self) -> StateReader:
@@ -230,6 +248,10 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             "This probe has no language model. Make it with `from_base_model`, or load it "
             "with `from_pretrained`."
         )
+
+    @property
+    def assessor(self) -> Assessor:
+        return Assessor(self.scorer, self.other_model, self.seen_rows.fitted, self._warned)
 
     @property
     def language_model(self) -> Any:
@@ -262,20 +284,13 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         self.probe.to(fn(self.probe.state_scaler.mean).device)
         return self
 
-    def _token_scorer(self) -> TokenScorer:
-        return TokenScorer(self.reader, self.scorer, self.drift, self.tokenizer)
+    def _token_call(self, settings: dict[str, Any], evidence: Roles) -> TokenCall:
+        tokenizer = settings.get("tokenizer") or self.tokenizer
+        builder = tokenizer and RequestBuilder(self.config, self.generation_config, self.reader, tokenizer)
+        return TokenCall(self.reader, self.assessor, builder, settings, evidence_roles(evidence))
 
-    def _examples(self, questions: Any, answers: str | Iterable[str] | None = None) -> list[Example]:
-        examples = as_examples(questions, list(self.config.prompts or ()))
-        if answers is None:
-            return examples
-        answers = [answers] if isinstance(answers, str) else list(answers)
-        if len(answers) != len(examples) or not all(isinstance(a, str) for a in answers):
-            raise DataError(
-                f"Expected one answer, as a string, for each of the {len(examples)} questions; "
-                f"got {len(answers)}: {str(answers)[:80]}."
-            )
-        return [replace(e, response=text) for e, text in zip(examples, answers, strict=True)]
+    def _examples(self, questions: Any, evidence: Roles = None) -> list[Example]:
+        return as_examples(questions, list(self.config.prompts or ()), evidence)
 
 
 def attach(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: Any) -> None:
@@ -295,7 +310,7 @@ def answerer_of(
     builder = RequestBuilder(
         model.config, model.generation_config, model.reader, model.tokenizer, max_new_tokens
     )
-    return Answerer(builder, backend or BatchBackend(model.reader), model.scorer, model.drift)
+    return Answerer(builder, backend or BatchBackend(model.reader), model.assessor)
 
 
 def read_sentences(model: InternalInspectorForCausalLM) -> None:
@@ -321,7 +336,6 @@ def _new_probe(model: InternalInspectorForCausalLM) -> None:
     model.scorer = Scorer(model.probe, model.config)
 
 
-AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)
 AutoModelForCausalLM.register(InternalInspectorConfig, InternalInspectorForCausalLM)
 AutoTokenizer.register(InternalInspectorConfig, ProbeTokenizer)
 patch_pipeline()

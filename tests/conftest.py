@@ -7,11 +7,14 @@ from hypothesis import settings
 
 from i2_hf import InternalInspectorForCausalLM, collect_states
 from i2_hf.cli import main
+from i2_hf.probe import caveats
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# Most tests need no trained probe to compare two routes, so an untrained one shows its numbers here.
+UNTRAINED_VOIDS, caveats.UNTRAINED.voids = caveats.UNTRAINED.voids, caveats.Voids.GUARANTEE
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,6 +60,11 @@ def sentence_probe_folder(base_folder, own_cache, tmp_path_factory):
 @pytest.fixture
 def trained(probe_folder):
     return InternalInspectorForCausalLM.from_pretrained(probe_folder)
+
+
+@pytest.fixture
+def untrained_as_shipped(monkeypatch):
+    monkeypatch.setattr(caveats.UNTRAINED, "voids", UNTRAINED_VOIDS)
 
 
 @pytest.fixture

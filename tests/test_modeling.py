@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-import warnings
 from threading import Thread
 
 import pytest
@@ -43,7 +42,7 @@ def test_the_pipeline_prompts_a_plain_chat_as_in_training(probe_folder, trained,
         assert type(record["confidence"]) is float
         assert record["confidence"] == pytest.approx(answer.confidence, abs=1e-5)
         assert record["generated_text"][-1]["content"] == answer.text
-        assert "abstained" not in record
+        assert (record["abstained"], record["certified"], record["warnings"]) == (False, False, [])
 
 
 def test_a_bare_string_in_the_pipeline_gets_a_confidence_and_one_warning(probe_folder):
@@ -56,7 +55,7 @@ def test_a_bare_string_in_the_pipeline_gets_a_confidence_and_one_warning(probe_f
     assert [[type(record["confidence"]) for record in own] for own in records] == [[float] * 2] * 2 + [
         [float]
     ]
-    for words in ("lacks the instruction", "greedy answers"):
+    for words in ("lacks the instruction", "higher temperature"):
         assert sum(words in str(warning.message) for warning in caught) == 1
 
 
@@ -69,14 +68,13 @@ def test_scoring_an_answer_gives_the_confidence_it_had_live_in_one_pass(trained)
     assert trained.score("Why?", "") == [0]
 
 
-@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 def test_each_form_of_a_question(trained):
     [plain], [as_chat], [as_mapping] = map(trained.answer, ("Why?", chat("Why?"), {"question": "Why?"}))
     assert plain == as_chat == as_mapping
     assert not plain.abstained
     assert trained.answer({"question": "Why?", "context": "Because."})[0].logprob != plain.logprob
     assert trained.answer([]) == []
-    with pytest.warns(UserWarning, match="not multiple-choice"):
+    with pytest.warns(UserWarning, match="kind of question"):
         assert trained.answer({"question": "Why?", "choices": ["cd", "xyz"]})[0].text in ("cd", "xyz")
 
 
@@ -107,11 +105,6 @@ def test_choosing_takes_the_option_that_is_likeliest_per_character():
 def test_bad_questions_are_named(trained, call, message):
     with pytest.raises(ValueError, match=message):
         call(trained)
-
-
-def test_a_prompt_only_probe_warns_that_it_cannot_see_an_answer():
-    with pytest.warns(UserWarning, match="cannot see a supplied answer"):
-        tiny.inspector(text=True, positions="prompt").score("Why?", "cd")
 
 
 def test_a_forecast_writes_no_token_and_depends_on_its_row_alone(trained):
@@ -163,18 +156,14 @@ def test_the_streamers_reader_gets_the_error_instead_of_waiting(trained):
         list(streamer)
 
 
-def test_generate_warns_once_of_unfamiliar_inputs(trained):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for number in range(2000, 2030):
-            trained.generate(**encoded(trained, tiny.question(number)))
-        assert not caught
-        for number in range(30):
-            trained.generate(**encoded(trained, "ZYX, WVU; " * (3 + number)))
-    assert ["calibrate" in str(warning.message) for warning in caught] == [True]
+def test_many_unfamiliar_questions_get_a_warning_and_a_few_get_none(trained):
+    strange = ["ZYX, WVU; " * (3 + number) for number in range(30)]
+    trained.answer([tiny.question(number) for number in range(2000, 2030)])
+    assert [answer.warnings for question in strange[:8] for answer in trained.answer(question)] == [()] * 8
+    with pytest.warns(UserWarning, match="unlike the probe's training data"):
+        trained.answer(strange)
 
 
-@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 def test_a_model_without_a_chat_template_answers_one_line(tmp_path):
     model = InternalInspectorForCausalLM.from_base_model(tiny.speaking_model(), tiny.tokenizer(None))
     states = collect_states(model, tiny.questions(40), grader=lambda answer, _: answer[-1] < "h")
@@ -185,8 +174,8 @@ def test_a_model_without_a_chat_template_answers_one_line(tmp_path):
     assert record["confidence"] == pytest.approx(model.answer("Why?")[0].confidence, abs=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:These inputs are unlike")
 @pytest.mark.filterwarnings("ignore:This input lacks the instruction")
+@pytest.mark.filterwarnings("ignore:This prompt was not written")
 def test_max_length_overrides_the_saved_limit(trained):
     assert trained.generate(torch.tensor([[5]]), max_length=12, min_length=12).sequences.shape == (1, 12)
 

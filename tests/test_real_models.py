@@ -64,11 +64,10 @@ def test_the_rag_example(example):
     assert [line.split()[1] for line in example("rag.py")[:4]] == ["keep", "keep", "doubt", "keep"]
 
 
-@pytest.mark.filterwarnings("ignore:This is the most confident of several answers")
 def test_the_best_of_example(example):
     lines = example("best_of.py")
     greedy, best = ([int(re.search(r"(\d+)%", line)[1]) for line in lines[at::3]] for at in (1, 2))
-    assert len(best) == 3 and all(winner >= first - 5 for first, winner in zip(greedy, best, strict=True))
+    assert len(greedy) == len(best) == 3 and best[0] > 90 and "Paris" in lines[2]
 
 
 def test_the_pipeline_and_log_examples(example):

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.paper import cells
 from i2_hf import InternalInspectorForCausalLM
-from i2_hf.claims.transcript import Completion
+from i2_hf.claims.claim import Completion
 from i2_hf.collection.cache import default_folder
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset

@@ -11,8 +11,8 @@ from benchmarks.labels_setup import open_questions
 from benchmarks.paper.cells import Cell
 from benchmarks.truth import test_sets
 from i2_hf import InternalInspectorForCausalLM, evaluate_probe
+from i2_hf.collection.answering import answer_rows
 from i2_hf.data.loading import load_data
-from i2_hf.evaluation.evaluate import answer_rows
 
 UNSEEN = ("SciQ", "Obscure entities", "OpenBookQA")
 FACTS = "Facts in four wordings"
@@ -52,7 +52,7 @@ def figures(model: InternalInspectorForCausalLM, rows: Any, **options: Any) -> C
 def _on_worded_facts(model: InternalInspectorForCausalLM, count: int) -> Cell:
     """The results pooled over the wordings, with the mean confidence of right and wrong answers in each."""
     rows = answer_rows(model, load_data(list(test_sets.worded_facts(count)), ["test"]))
-    confidence = model.scorer.score(rows.features()).confidence
+    confidence = model.scorer.score(rows.pooled()).confidence
     wording = np.array([example.row["as"] for example in rows.examples])
     means = {
         name: [confidence[(wording == name) & (rows.correct == side)].mean() for side in (True, False)]

@@ -1,25 +1,22 @@
 """The backend of this process: it decodes, chooses or replays, a batch of similar requests at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
+from i2_hf.backends.batch_engine import RECURRENT_ROWS, BatchEngine
 from i2_hf.backends.batching import MAX_ROWS, run_batched
-from i2_hf.backends.decoding import decode, trace_options
-from i2_hf.backends.reader import StateReader, whole
-from i2_hf.backends.requests import Choose, Replay, Reply, Request, Write
+from i2_hf.backends.decoding import Decoder
+from i2_hf.backends.generation import generate_request
+from i2_hf.backends.reader import StateReader
+from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.backends.runner import Caching
-from i2_hf.backends.sampling import pick_tokens
-from i2_hf.claims.transcript import Completion
-from i2_hf.features.trace import Trace
-
-Traced = list[tuple[Completion, Trace]]
-
-# A state-space layer takes tens of megabytes a row, and a CPU that runs out of memory does not say so.
-_RECURRENT_ROWS = 32
+from i2_hf.backends.sampling import Picker, pick_tokens
+from i2_hf.claims.claim import Completion, whole
+from i2_hf.features.trace import PooledAnswer, Trace
 
 
 @dataclass(frozen=True)
@@ -29,37 +26,67 @@ class BatchBackend:
     reader: StateReader
     statistics: bool = True
 
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, PooledAnswer]]:
         reader = self.reader
         few = reader.device.type == "cpu" and reader.caching is not Caching.SHARED
-        for kind, run in ((Write, partial(decode, reader)), (Choose, self._choose), (Replay, self._replay)):
-            if not (indices := [index for index, request in enumerate(requests) if type(request) is kind]):
-                continue
+        for kind in (Write, Choose, Replay):
+            indices = [index for index, request in enumerate(requests) if type(request) is kind]
             group = [requests[index] for index in indices]
             sizes = [r.size * (len(r.options) if isinstance(r, Choose) else 1) for r in group]
-            for batch in run_batched(
-                partial(self._replies, run, group),
-                sizes,
-                reader.limits.batch_tokens,
-                [request.prompt for request in group],
-                _RECURRENT_ROWS if few else MAX_ROWS,
-            ):
-                yield {indices[row]: reply for row, reply in batch.items()}
+            prompts = [request.prompt for request in group]
+            budget = reader.limits.batch_tokens if group else 0
+            rows = RECURRENT_ROWS if few else MAX_ROWS
+            for batch in run_batched(partial(self._answer, group), sizes, budget, prompts, rows):
+                yield {indices[row]: answer for row, answer in batch.items()}
 
-    def _replies(self, run: Callable[[Any], Traced], group: list[Request], rows: list[int]) -> list[Reply]:
-        traced = run([group[row] for row in rows])
-        return [Reply.pooled(completion, trace, self.reader.spec) for completion, trace in traced]
+    def _answer(self, group: Sequence[Any], rows: list[int]) -> list[PooledAnswer]:
+        batch = [group[row] for row in rows]
+        prompts = [request.prompt for request in batch]
+        if isinstance(batch[0], Replay):
+            return self.reader.pool(
+                prompts, [(request.completion, None) for request in batch], self.statistics
+            )
+        return self.reader.pool(
+            prompts, (decode if isinstance(batch[0], Write) else _choose)(self.reader, batch)
+        )
 
-    def _choose(self, batch: list[Choose]) -> Traced:
-        chosen = []
-        all_traces = trace_options(self.reader, [r.prompt for r in batch], [r.options for r in batch])
-        for request, traces in zip(batch, all_traces, strict=True):
-            scores = [float(t.logprobs.sum()) for t in traces] if request.sampling else request.scores(traces)
-            best = int(pick_tokens(torch.tensor([scores], dtype=torch.float64), [request.sampling], [0]))
-            chosen.append((whole(request.options[best]), traces[best]))
-        return chosen
 
-    def _replay(self, batch: list[Replay]) -> Traced:
-        completions = [request.completion for request in batch]
-        traces = self.reader.replay([r.prompt for r in batch], completions, statistics=self.statistics)
-        return list(zip(completions, traces, strict=True))
+def decode(
+    reader: StateReader, requests: Sequence[Write], pick: Picker | None = None
+) -> list[tuple[Completion, Trace]]:
+    """The answer to each request, with the trace of its content. `pick` stands in for their `sampling`."""
+    decoder = Decoder(reader, BatchEngine(reader), pick)
+    accumulators = [decoder.add(str(n), r) if decoder.takes(r) else None for n, r in enumerate(requests)]
+    while decoder.rows:
+        decoder.step()
+    decoder.reset()
+    written = []
+    for request, accumulator in zip(requests, accumulators, strict=True):
+        if accumulator is None:
+            written.append(generate_request(reader, request, pick))
+        else:
+            answer = accumulator.completion()
+            written.append(
+                (answer, accumulator.trace(answer) or reader.replay([request.prompt], [answer])[0])
+            )
+    return written
+
+
+def trace_options(
+    reader: StateReader, prompts: Sequence[list[int]], options: Sequence[list[list[int]]]
+) -> list[list[Trace]]:
+    """The trace of every option after its prompt."""
+    repeated = [prompt for prompt, listed in zip(prompts, options, strict=True) for _ in listed]
+    answers = [whole(option) for listed in options for option in listed]
+    traces = iter(reader.replay(repeated, answers, every_step=True))
+    return [[next(traces) for _ in listed] for listed in options]
+
+
+def _choose(reader: StateReader, requests: Sequence[Choose]) -> list[tuple[Completion, Trace]]:
+    chosen = []
+    all_traces = trace_options(reader, [r.prompt for r in requests], [r.options for r in requests])
+    for request, traces in zip(requests, all_traces, strict=True):
+        scores = [float(t.logprobs.sum()) for t in traces] if request.sampling else request.scores(traces)
+        best = int(pick_tokens(torch.tensor([scores], dtype=torch.float64), [request.sampling], [0]))
+        chosen.append((whole(request.options[best]), traces[best]))
+    return chosen

@@ -1,15 +1,13 @@
 """Batches of rows of similar length, within a token budget, that shrink when memory runs out."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-
-from i2_hf.errors import DataError
 
 Result = TypeVar("Result")
 
@@ -116,19 +114,6 @@ def pad_left(rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
     width = max(map(len, rows))
     ids = torch.tensor([[0] * (width - len(row)) + row for row in rows], dtype=torch.long)
     return ids, (torch.arange(width, 0, -1) <= torch.tensor([[len(row)] for row in rows])).long()
-
-
-def concatenate(parts: Iterable[Tensor]) -> Tensor:
-    """`torch.cat` for the results of many batches, which lets go of each at once.
-
-    Small tensors that outlive their batch fragment the heap: kept in a list, those of 20,000 rows cost 2 GB.
-    """
-    buffer, last = bytearray(), None
-    for last in parts:
-        buffer += last.detach().cpu().numpy().tobytes()
-    if last is None:
-        raise DataError("There are no rows.")
-    return torch.frombuffer(buffer, dtype=last.dtype).view(-1, *last.shape[1:]).to(last.device)
 
 
 def _out_of_memory(error: Exception) -> bool:

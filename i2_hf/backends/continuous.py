@@ -4,12 +4,13 @@ It schedules the requests and keeps their paged cache. We run each pass and pick
 states are read live and a request's draws are its own.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
+from i2_hf.backends.decoding import Predictions
 from i2_hf.backends.hooks import first_tensor, watch
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Write
@@ -19,16 +20,6 @@ MAX_ROWS = 32
 # A longer prompt is fed in parts, between which the other requests get their tokens.
 _PASS_TOKENS = 512
 _PAGE_TOKENS = 16  # requests share a prefix by whole pages
-# Up to transformers 5.17, paging is an attention of its own, and a block serves one group of layers.
-_EARLY = not hasattr(ContinuousBatchingConfig, "auto_switch_to_flash")
-
-
-class Predictions(NamedTuple):
-    """The positions of one pass that predict a request's next token."""
-
-    keys: list[str]
-    states: Tensor  # (rows, layers, state types, hidden)
-    logits: Tensor  # (rows, vocabulary)
 
 
 class ContinuousEngine:
@@ -44,6 +35,10 @@ class ContinuousEngine:
             self._attention = self._plain
         self._processor = self._manager.batch_processor
 
+    def takes(self, request: Write) -> bool:
+        """All its rows have the same rotary frequencies."""
+        return self._reader.rope.regime(request.size) == 0
+
     def add(self, key: str, request: Write) -> None:
         # The engine never feeds a request's last token. We end each answer ourselves.
         self._manager.add_request(request.prompt, key, max_new_tokens=request.max_new_tokens + 1)
@@ -54,7 +49,6 @@ class ContinuousEngine:
         self._processor.scheduler.block_new_requests = False
 
     def predict(self) -> Predictions | None:
-        """Run one pass. `advance` must follow, unless the result is None."""
         self._attention = self._paged
         is_ready, ended = self._processor.prepare_next_batch(), self._manager.output_router.output_queue
         while not ended.empty():
@@ -82,16 +76,13 @@ class ContinuousEngine:
         return Predictions(keys, recording.take(1)[0], logits)
 
     def advance(self, tokens: Tensor) -> None:
-        """`tokens` is (rows,): the one that each request goes on with."""
         self._processor.inputs_and_outputs.output_ids[0, : len(tokens)] = tokens
         self._processor.update_batch()
 
     def reset(self) -> None:
-        """Forget every request."""
         self._processor.reset()
 
     def release(self) -> None:
-        """Leave the model fit for ordinary passes, until the next `predict`."""
         self._attention = self._plain
 
     @property
@@ -109,16 +100,10 @@ class ContinuousEngine:
 def open_manager(model: Any, tokens: int) -> Any:
     """A manager with its cache, whose own thread is not started. It keeps the model's kind of attention."""
     blocks = int(1.25 * tokens / _PAGE_TOKENS) + 2  # The scheduler keeps a margin free.
-    if _EARLY:
-        from transformers.generation.continuous_batching.cache import group_layers_by_attn_type
-
-        model.set_attn_implementation(f"paged|{model.config._attn_implementation}")  # noqa: SLF001
-        groups, _ = group_layers_by_attn_type(model.config.get_text_config())
-        paging = {"block_size": _PAGE_TOKENS, "num_blocks": blocks * len(groups)}
-    else:
-        paging = {"page_size": _PAGE_TOKENS, "num_blocks": blocks, "auto_switch_to_flash": False}
     settings = ContinuousBatchingConfig(
-        **paging,
+        page_size=_PAGE_TOKENS,
+        num_blocks=blocks,
+        auto_switch_to_flash=False,
         max_batch_tokens=_PASS_TOKENS,
         max_requests_per_batch=MAX_ROWS,
         use_cuda_graph=False,

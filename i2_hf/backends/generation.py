@@ -9,13 +9,15 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from i2_hf.backends.batching import gather
-from i2_hf.backends.live import Follower
+from i2_hf.backends.follower import Follower
 from i2_hf.backends.reader import StateReader, check_replayable
 from i2_hf.backends.requests import Write
 from i2_hf.backends.sampling import Picker, pick_tokens
-from i2_hf.claims.transcript import Completion, Stops, Transcript
+from i2_hf.claims.claim import Completion
+from i2_hf.claims.transcript import Stops
 from i2_hf.errors import SettingError
-from i2_hf.features.trace import Step, Trace
+from i2_hf.features.accumulator import Accumulator
+from i2_hf.features.trace import Trace
 
 # Each of these reorders rows, feeds tokens that are later rejected, or adds forward passes.
 _NOT_STEP_BY_STEP = (
@@ -31,9 +33,6 @@ _NOT_STEP_BY_STEP = (
 PLAIN_SETTINGS = {"num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0}
 
 Kwargs = dict[str, Any]  # of `generate`
-
-# Given the stops and the prompt of a single row, it returns the function to tell of each step.
-Listener = Callable[[Stops, list[int]], Callable[[Step], None]]
 
 
 @dataclass(frozen=True)
@@ -54,64 +53,58 @@ def explicit_settings(config: GenerationConfig | None) -> Kwargs:
 
 def merge_arguments(reader: StateReader, saved: GenerationConfig, given: Kwargs, tokenizer: Any) -> Kwargs:
     """The caller's arguments over the probe's `saved` settings, leaving the model's own config be."""
-    own = explicit_settings(reader.model.generation_config)
-    defaults = {k: v for k, v in explicit_settings(saved).items() if own.get(k) != v}
+    base = explicit_settings(reader.model.generation_config)
+    defaults = {k: v for k, v in explicit_settings(saved).items() if base.get(k) != v}
     if given.get("max_length") is not None:
         defaults.pop("max_new_tokens", None)
-    arguments = defaults | given
-    if (own | arguments).get("stop_strings") and tokenizer is not None:
+    arguments = _cache_setting(reader) | defaults | given
+    if (base | arguments).get("stop_strings") and tokenizer is not None:
         arguments.setdefault("tokenizer", tokenizer)
     return arguments
 
 
-def stops_for(settings: Kwargs, tokenizer: Any, sentences: bool = False) -> Stops:
-    if sentences and tokenizer is None:
+def _cache_setting(reader: StateReader) -> Kwargs:
+    """Some models are published with the `use_cache: false` of their training."""
+    return {"use_cache": True} if reader.caching else {}
+
+
+def stops_for(settings: Kwargs, tokenizer: Any, kinds: tuple[str, ...] = ()) -> Stops:
+    if kinds and tokenizer is None:
         raise SettingError("A probe for sentences needs a tokenizer: pass `tokenizer=` when you load it.")
     ids, strings = settings.get("eos_token_id"), settings.get("stop_strings") or ()
     return Stops(
         frozenset(() if ids is None else torch.as_tensor(ids).flatten().tolist()),
         (strings,) if isinstance(strings, str) else tuple(strings),
         tokenizer,
-        sentences,
+        kinds,
     )
 
 
 def generate_and_trace(
     reader: StateReader,
     arguments: Kwargs,
-    tokenizer: Any,
+    stops_of: Callable[[list[int]], Stops],
     every_step: bool = False,
-    listener: Listener | None = None,
+    on_step: Callable[[Accumulator], None] | None = None,
 ) -> Generation:
     """Call `generate(**arguments)`. Hooks follow it live where they can; otherwise it is replayed.
 
-    With `every_step`, a long answer's states are not pooled.
+    `stops_of` gives a prompt's stops. With `every_step`, a long answer's states are not pooled.
+    `on_step` is told of each step of the first row.
     """
     settings = explicit_settings(reader.model.generation_config) | arguments
-    stops, compiled = stops_for(settings, tokenizer, reader.spec.sentences), _runs_compiled(reader, settings)
-    ids, given_mask = _prompt(settings, stops)
-    arguments, width = arguments | {"return_dict_in_generate": True}, ids.shape[1]
-
-    def mask_of(sequences: Tensor) -> Tensor:
-        return given_mask.repeat_interleave(len(sequences) // len(given_mask), dim=0).cpu()
-
-    def prompts_of(sequences: Tensor) -> list[list[int]]:
-        attended = mask_of(sequences)[:, given_mask.shape[1] - width :].bool()
-        return [row[keep].tolist() for row, keep in zip(sequences[:, :width].cpu(), attended, strict=True)]
-
-    transcripts: list[Transcript] = []
-
-    def locate(sequences: Tensor) -> list[Completion]:
-        rows = [_without_padding(tokens, settings) for tokens in sequences[:, width:].tolist()]
-        # On a GPU, `generate` may run a step past the end and undo it.
-        if not transcripts or any(len(t.tokens) > len(row) for t, row in zip(transcripts, rows, strict=True)):
-            transcripts[:] = [Transcript(stops, prompt) for prompt in prompts_of(sequences)]
-        return [transcript.read(row).completion() for transcript, row in zip(transcripts, rows, strict=True)]
-
-    follower = Follower(
-        reader, None if every_step else locate, listener(stops, prompts_of(ids)[0]) if listener else None
+    compiled = _runs_compiled(reader, settings)
+    arguments = arguments | {"return_dict_in_generate": True}
+    ids, mask = (
+        rows.repeat_interleave(settings.get("num_return_sequences") or 1, 0) for rows in _prompt(settings)
     )
-    shortest = int(given_mask.sum(1).min())
+    mask, width = mask.cpu(), ids.shape[1]
+    prompts = _unpadded(ids, mask)
+    accumulators = [Accumulator(stops_of(prompt), prompt, every_step=every_step) for prompt in prompts]
+    # A row that the caller's own criterion stopped has no stop token, only padding after it.
+    padding = settings.get("pad_token_id") if settings.get("stopping_criteria") else None
+    padding = None if padding in accumulators[0].transcript.stops.token_ids else padding
+    follower = Follower(reader, accumulators, padding, on_step)
     if step_by_step(settings) and reader.caching:
         criteria = StoppingCriteriaList([*(arguments.get("stopping_criteria") or ()), follower])
         with follower.following(compiled):
@@ -120,19 +113,40 @@ def generate_and_trace(
         output = reader.generate(compiled, **arguments)
 
     sequences = output.sequences
-    mask, prompts, completions = mask_of(sequences), prompts_of(sequences), locate(sequences)
-    live = follower.saw(sequences[:, width:]) and reader.reads_as_alone(mask, shortest, len(follower.tokens))
-    unfed = [c for c in completions if c.end == len(follower.tokens)]
-    if live and any(reader.spec.reads_answer or c.start == c.end for c in unfed):
-        live = follower.feed_last_token(output.get(reader.cache_name), mask)
-    elif live and unfed:
-        follower.repeat_last_step()
-    if not (live and (traces := follower.traces(completions))):
-        check_replayable(
-            settings, [] if _holds_prompt(sequences[:, :width], ids, mask) else ["the prompt as it was fed"]
-        )
-        traces = _replay(reader, prompts, completions, every_step)
-    return Generation(output, sequences.shape[1] - width, prompts, completions, traces)
+    steps = sequences.shape[1] - width
+    rows = [_without(padding, row) for row in sequences[:, width:].tolist()]
+    shortest = int(mask.sum(1).min())
+    if follower.saw(sequences[:, width:]) and reader.reads_as_alone(mask, shortest, len(follower.tokens)):
+        follower.hand_over(ends=len(follower.tokens) > steps)
+        completions = [_completion(*pair) for pair in zip(accumulators, rows, strict=True)]
+        unfed = [answer for answer in completions if answer.end == len(follower.tokens)]
+        if any(reader.spec.reads_answer or not answer.content for answer in unfed):
+            follower.feed_last_token(output.get(reader.cache_name), mask)
+        elif unfed:
+            follower.repeat_last_step()
+        traces = [trace for a, c in zip(accumulators, completions, strict=True) if (trace := a.trace(c))]
+        if len(traces) == len(completions):
+            return Generation(output, steps, prompts, completions, traces)
+
+    check_replayable(
+        settings, [] if _holds_prompt(sequences[:, :width], ids, mask) else ["the prompt as it was fed"]
+    )
+    prompts = _unpadded(sequences[:, :width], mask)
+    completions = [stops_of(prompt).complete(prompt, row) for prompt, row in zip(prompts, rows, strict=True)]
+    return Generation(output, steps, prompts, completions, _replay(reader, prompts, completions, every_step))
+
+
+def _unpadded(ids: Tensor, mask: Tensor) -> list[list[int]]:
+    attended = mask[:, mask.shape[1] - ids.shape[1] :].bool()
+    return [row[keep].tolist() for row, keep in zip(ids.cpu(), attended, strict=True)]
+
+
+def _completion(accumulator: Accumulator, tokens: list[int]) -> Completion:
+    """The answer in the `tokens` that `generate` returned. The accumulator may have seen more or fewer."""
+    transcript = accumulator.transcript
+    if len(transcript.tokens) > len(tokens):
+        return transcript.stops.complete(transcript.prompt, tokens)
+    return transcript.read(tokens).completion()
 
 
 def generate_request(reader: StateReader, request: Write, pick: Picker | None) -> tuple[Completion, Trace]:
@@ -148,7 +162,7 @@ def generate_request(reader: StateReader, request: Write, pick: Picker | None) -
         arguments |= {"logits_processor": [force], "num_beams": 1}
     if stops.strings:
         arguments |= {"stop_strings": list(stops.strings), "tokenizer": stops.tokenizer}
-    generation = generate_and_trace(reader, arguments, stops.tokenizer)
+    generation = generate_and_trace(reader, arguments, lambda _: stops)
     return generation.completions[0], generation.traces[0]
 
 
@@ -175,6 +189,7 @@ def _arguments(reader: StateReader, request: Write) -> Kwargs:
     ids = torch.tensor([request.prompt], device=reader.device)
     return {
         **PLAIN_SETTINGS,
+        **_cache_setting(reader),
         **request.settings,
         "input_ids": ids,
         "attention_mask": torch.ones_like(ids),
@@ -212,7 +227,7 @@ def _runs_compiled(reader: StateReader, settings: Kwargs) -> bool:
     return reader.compiled or bool(settings.get("compile_config")) or (static and reader.device.type != "cpu")
 
 
-def _prompt(settings: Kwargs, stops: Stops) -> tuple[Tensor, Tensor]:
+def _prompt(settings: Kwargs) -> tuple[Tensor, Tensor]:
     """The ids that the returned sequences start with, and the mask that `generate` will use."""
     ids, mask = settings.get("input_ids"), settings.get("attention_mask")
     embeddings = settings.get("inputs_embeds")
@@ -223,19 +238,21 @@ def _prompt(settings: Kwargs, stops: Stops) -> tuple[Tensor, Tensor]:
     if mask is None:
         mask = torch.ones((ids if embeddings is None else embeddings).shape[:2], dtype=torch.long)
         padding = settings.get("pad_token_id")
-        if embeddings is None and padding is not None and int(padding) not in stops.token_ids:
+        if (
+            embeddings is None
+            and padding is not None
+            and int(padding) not in stops_for(settings, None).token_ids
+        ):
             mask = (ids != padding).long()
     return ids, mask
 
 
-def _without_padding(tokens: list[int], settings: Kwargs) -> list[int]:
-    """A row that the caller's own criterion stopped has no stop token, only padding after it."""
-    while settings.get("stopping_criteria") and tokens[-1:] == [settings.get("pad_token_id")]:
+def _without(padding: int | None, tokens: list[int]) -> list[int]:
+    while tokens[-1:] == [padding]:
         tokens = tokens[:-1]
     return tokens
 
 
 def _holds_prompt(echo: Tensor, ids: Tensor, mask: Tensor) -> bool:
     """Token healing may rewrite the prompt's last token, and nothing before it."""
-    given = ids.cpu().repeat_interleave(len(echo) // len(ids), dim=0)
-    return mask.shape == echo.shape and torch.equal(given[:, :-1], echo[:, :-1].cpu())
+    return mask.shape == echo.shape and torch.equal(ids[:, :-1].cpu(), echo[:, :-1].cpu())

@@ -4,32 +4,19 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final, NotRequired
+from typing import Any, Final
 
 import torch
 from accelerate.utils import align_module_device
 from safetensors import safe_open
 from torch import Tensor
-from typing_extensions import TypedDict
 
 from i2_hf.backends.taps import unwrap
 from i2_hf.errors import DriftWarning, ModelError
+from i2_hf.runtime.model_record import ModelRecord
 
 _SHAPE: Final = ("num_hidden_layers", "hidden_size")
 _FINGERPRINT_TENSORS, _FINGERPRINT_VALUES = 12, 6
-
-
-class ModelRecord(TypedDict):
-    """What a probe records of the language model that it was made for."""
-
-    model_type: str
-    vocab_size: int
-    num_hidden_layers: int
-    hidden_size: int
-    quantization: str | None
-    adapters: bool
-    fingerprint: dict[str, list[float]]  # a few values of a few weights
-    remote_code: NotRequired[bool]  # whether its class came from its repository
 
 
 def describe(language_model: Any) -> ModelRecord:
@@ -50,8 +37,8 @@ def describe(language_model: Any) -> ModelRecord:
     }
 
 
-def check_match(recorded: ModelRecord, name: str | None, language_model: Any) -> None:
-    """Refuse a model of another shape, and warn of other weights in the same shape."""
+def check_match(recorded: ModelRecord, name: str | None, language_model: Any) -> bool:
+    """Whether it is the recorded model. Other weights get a warning, and another shape an error."""
     model = unwrap(language_model)
     config, made_for = model.config.get_text_config(), name or "another model"
     found = {key: getattr(config, key) for key in _SHAPE}
@@ -69,6 +56,7 @@ def check_match(recorded: ModelRecord, name: str | None, language_model: Any) ->
             DriftWarning,
             stacklevel=3,
         )
+    return not differs
 
 
 def difference(recorded: ModelRecord, language_model: Any) -> str | None:

@@ -19,7 +19,7 @@ from transformers import (
 )
 from transformers.utils import is_peft_available
 
-from i2_hf.backends.identity import ModelRecord, describe, difference, is_saved_in
+from i2_hf.backends.identity import describe, difference, is_saved_in
 from i2_hf.backends.taps import check_causal, unwrap
 from i2_hf.errors import MissingExtraError, ModelError, NotFoundError, SettingError
 from i2_hf.runtime.checkpoints import (
@@ -30,6 +30,7 @@ from i2_hf.runtime.checkpoints import (
     checkpoints_on_disk,
     http_status,
 )
+from i2_hf.runtime.model_record import ModelRecord
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 # `transformers` forgets a model's revision, subfolder and adapter. These are of the models loaded here.
@@ -136,8 +137,7 @@ def _load_model(source: Checkpoint, options: dict[str, Any]) -> Any:
             f"Cannot attach a probe to {source.name}: it is an encoder-decoder model, and a decoder-only "
             "one is needed."
         )
-    dtype = options.pop("torch_dtype", None)
-    if (dtype := options.pop("dtype", None) or dtype) in (None, "auto"):
+    if (dtype := options.pop("dtype", None)) in (None, "auto"):
         # The pipeline asks for "auto", and moves the model to an accelerator once it is loaded.
         placed = dtype == "auto" or options.get("quantization_config")
         dtype = fastest_dtype(_device_type(options.get("device_map"), "auto" if placed else None))

@@ -12,10 +12,10 @@ from i2_hf.backends.batching import Limits
 from i2_hf.backends.prefill import SHORTEST_PREFIX, Pass, Prefiller
 from i2_hf.backends.runner import Runner
 from i2_hf.backends.shortcuts import ReferencePass
-from i2_hf.claims.transcript import Completion
+from i2_hf.claims.claim import Completion, whole
 from i2_hf.errors import SettingError
 from i2_hf.features.running import RECENT_STEPS, RunningPool
-from i2_hf.features.trace import FeatureSpec, Trace, token_statistics
+from i2_hf.features.trace import FeatureSpec, PooledAnswer, Trace, token_statistics
 
 # A few different prompts are read in one pass, unless they share as much as a passage.
 _FEW_ROWS, _PASSAGE_TOKENS = 8, 96
@@ -71,6 +71,37 @@ class StateReader(Runner):
                 traces[row] = trace if every_step else _summed(trace, completions[row])
         return [traces[row] for row in range(len(prompts))]
 
+    def pool(
+        self,
+        prompts: Sequence[list[int]],
+        answers: Sequence[tuple[Completion, Trace | None]],
+        statistics: bool = True,
+    ) -> list[PooledAnswer]:
+        """The features of each answer, on the CPU.
+
+        One that lacks its trace is replayed, and so are the claims that have a prompt of their own.
+        """
+        wanted = []
+        for prompt, (answer, trace) in zip(prompts, answers, strict=True):
+            if trace is None:
+                wanted.append((prompt, answer))
+            if apart := [part for part in answer.parts if part.prompt]:
+                end = answer.start + max(part.end for part in apart)
+                wanted.append((apart[0].prompt or [], replace(answer, end=end, parts=tuple(apart))))
+        replayed = (
+            self.replay([p for p, _ in wanted], [a for _, a in wanted], statistics=statistics)
+            if wanted
+            else []
+        )
+        traces, pooled = iter(replayed), []
+        for answer, trace in answers:
+            features = (trace or next(traces)).pool(self.spec, answer.claims)
+            if rows := [row for row, claim in enumerate(answer.claims) if claim.prompt]:
+                again = next(traces).pool(self.spec, [answer.claims[row] for row in rows])
+                features.states[rows], features.statistics[rows] = again
+            pooled.append(PooledAnswer(answer, features.cpu()))
+        return pooled
+
     def read_masked(
         self, ids: Tensor, mask: Tensor, answer_mask: Tensor, **kwargs: Any
     ) -> tuple[list[Trace], Any]:
@@ -115,11 +146,6 @@ class StateReader(Runner):
             entropies, logprobs = token_statistics(logits, fed.ids[rows, columns + 1])
         for own, entropy, logprob in zip(states, entropies.split(steps), logprobs.split(steps), strict=True):
             yield Trace(own[-len(entropy) :], entropy, logprob[:-1])
-
-
-def whole(tokens: list[int]) -> Completion:
-    """A finished answer that is content throughout."""
-    return Completion(tokens, 0, len(tokens), stopped=True)
 
 
 def check_replayable(inputs: Mapping[str, object], lacking: Sequence[str] = ()) -> None:

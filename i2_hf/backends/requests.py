@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from i2_hf.backends.sampling import Sampling
-from i2_hf.claims.transcript import Completion, Stops
-from i2_hf.features.trace import Features, FeatureSpec, Trace
+from i2_hf.claims.claim import Completion
+from i2_hf.claims.transcript import Stops
+from i2_hf.features.trace import PooledAnswer, Trace
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,6 @@ def replay_of(request: Request, completion: Completion) -> Replay:
     return Replay(request.prompt, completion, undated_prompt=request.undated_prompt)
 
 
-class Reply(NamedTuple):
-    completion: Completion
-    features: Features  # on the CPU: a row for the whole answer, then one for each sentence
-
-    @classmethod
-    def pooled(cls, completion: Completion, trace: Trace, spec: FeatureSpec) -> "Reply":
-        return cls(completion, trace.pool(spec.positions, completion.sentences).cpu())
-
-
 class Backend(Protocol):
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        """Yield the replies as they are done, by their request's index."""
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, PooledAnswer]]:
+        """Yield the answers as they are done, by their request's index."""

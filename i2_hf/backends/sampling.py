@@ -38,5 +38,5 @@ def pick_tokens(logits: Tensor, samplings: Sequence[Sampling | None], steps: Seq
     cumulative = chances.cumsum(-1)
     # The draw lies in (0, 1], so a token without any chance is never found.
     found = torch.searchsorted(cumulative, (1 - draw).clamp(min=1e-30) * cumulative[:, -1:])
-    tokens[list(sampled)] = found[:, 0]
+    tokens[list(sampled)] = found[:, 0].clamp(max=chances.shape[1] - 1)  # NaN is found past the end.
     return tokens

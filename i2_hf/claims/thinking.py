@@ -20,6 +20,7 @@ MARKERS = {
     "<|START_THINKING|>": "<|END_THINKING|>",  # Command
     "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
     "<|channel>thought": "<channel|>",  # Gemma
+    '<details type="reasoning"': "</details>",  # Open WebUI
     # In a turn of gpt-oss, nothing is the answer until the final channel starts.
     "<|start|>assistant": _FINAL_CHANNEL,
     "<|channel|>": _FINAL_CHANNEL,
@@ -29,36 +30,51 @@ MARKERS = {
 _ANSWER_OPENS = ("<answer>", "<response>", "<|begin_of_solution|>", "<|START_RESPONSE|>")
 _ANSWER_CLOSES = ("</answer>", "</response>", "<|end_of_solution|>", "<|END_RESPONSE|>", "<|return|>")
 
-_CLOSE = re.compile(
-    rf"(?:{'|'.join(map(re.escape, MARKERS.values()))})\s*(?:{'|'.join(map(re.escape, _ANSWER_OPENS))})?"
-)
+_CLOSERS = "|".join(map(re.escape, MARKERS.values()))
+# A marker that is quoted, or that stands among the words of a line, is only talked about.
+_UNQUOTED_CLOSE = re.compile(rf"(?<![ `\"'(])(?:{_CLOSERS})|(?:{_CLOSERS})[ \r]*(?:\n|$)")
+_BLANK = re.compile(r"\s*")
+_AFTER_THINKING = re.compile(rf"\s*(?:{'|'.join(map(re.escape, _ANSWER_OPENS))})?\s*")
 _END = re.compile("|".join(map(re.escape, (*MARKERS, *_ANSWER_CLOSES))))
 
 
 def answer_start(text: str, opened: bool = False) -> int | None:
     """The offset of the answer's first non-blank character, or None while the model still thinks.
 
-    `opened` says that the prompt ended inside a thinking section. A closing marker counts without
-    its opening one, which logs often lack. An answer that is blank so far starts at `len(text)`.
+    Thinking stands at the very start, or the prompt has `opened` it. An answer that is blank so far
+    starts at `len(text)`.
     """
-    closed = max((match.end() for match in _CLOSE.finditer(text)), default=0)
-    answer = text[closed:].lstrip()
-    if (opened and not closed) or answer.startswith(tuple(MARKERS)):
-        return None
-    return len(text) - len(answer)
+    at = _skip(_BLANK, text, 0)
+    while True:
+        closer = next((closes for opens, closes in MARKERS.items() if text.startswith(opens, at)), None)
+        if closer is None and not opened:
+            return at
+        if (closed := re.compile(re.escape(closer) if closer else _CLOSERS).search(text, at)) is None:
+            return None
+        at, opened = _skip(_AFTER_THINKING, text, closed.end()), False
+
+
+def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
+
+
+def starts_marker(text: str) -> bool:
+    """Whether the answer so far may yet turn out to be a marker that several tokens spell."""
+    start = answer_start(text)
+    answer = "" if start is None else text[start:]
+    return bool(answer) and any(marker.startswith(answer) for marker in (*MARKERS, *_ANSWER_OPENS))
+
+
+def has_thinking(logged: str) -> bool:
+    """Whether a logged answer holds the end of a thinking section, whose start may have been the prompt's."""
+    return bool(_UNQUOTED_CLOSE.search(logged))
 
 
 def final_answer(text: str) -> str:
-    """The answer alone; "" if the model never stopped thinking."""
-    start = answer_start(text)
-    if start is None:
-        return ""
-    return _END.split(text[start:], maxsplit=1)[0].strip()
-
-
-def opens_thinking(prompt_text: str) -> bool:
-    """Whether the prompt ends inside a thinking section."""
-    return bool(closing_marker(prompt_text))
+    """The answer alone, for grading; "" if the model never stopped thinking."""
+    start = answer_start(text, opened=has_thinking(text))
+    return "" if start is None else _END.split(text[start:], maxsplit=1)[0].strip()
 
 
 def closing_marker(prompt_text: str) -> str:
@@ -67,6 +83,7 @@ def closing_marker(prompt_text: str) -> str:
     return next((closes for opens, closes in MARKERS.items() if ending.endswith(opens)), "")
 
 
-def can_think(chat_template: str | None) -> bool:
-    """Whether a chat template knows of thinking."""
-    return any(marker in (chat_template or "") for pair in MARKERS.items() for marker in pair)
+def will_think(chat_template: str, prompt_text: str) -> bool:
+    """A template that knows of thinking turns it off by ending the prompt with a closed section."""
+    knows = any(marker in chat_template for pair in MARKERS.items() for marker in pair)
+    return knows and not prompt_text.rstrip().endswith(tuple(MARKERS.values()))

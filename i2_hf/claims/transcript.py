@@ -1,4 +1,4 @@
-"""The one definition of which generated tokens are the answer, and which are each of its sentences.
+"""The one place that finds an answer, and its claims, among generated tokens.
 
 A token is content when it holds some of the answer's text. That text starts after a thinking
 section and ends at the first stop token or stop string. So a merged token such as ".\\n" is content
@@ -9,74 +9,60 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from i2_hf.claims.sentences import Overlap, Vocabulary, locate, split_sentences
-from i2_hf.claims.thinking import answer_start, opens_thinking
-from i2_hf.data.example import Span
+from i2_hf.claims.claim import Claim, Completion
+from i2_hf.claims.evidence import Evidence
+from i2_hf.claims.kinds import KINDS
+from i2_hf.claims.overlap import Vocabulary, terms
+from i2_hf.claims.thinking import answer_start, closing_marker, starts_marker
+from i2_hf.claims.tool_calls import calls_tool
 
 # A character takes at most four tokens. Past twice that, the bytes are no character at all.
 _LONGEST_WAIT = 8
 _MARKER_TOKENS = 32
 
 
-class TokenSpan(NamedTuple):
-    """A sentence: the tokens `start:end` of an answer's content."""
-
-    start: int
-    end: int
-    text: str
-    overlap: Overlap
-
-
-@dataclass(frozen=True, slots=True)
-class Completion:
-    """What followed a prompt: `tokens[start:end]` is the answer's content."""
-
-    tokens: list[int]
-    start: int
-    end: int
-    stopped: bool  # False when the length limit cut it off
-    sentences: tuple[TokenSpan, ...] | None = None  # None where the answer is only scored whole
-
-    @property
-    def content(self) -> list[int]:
-        return self.tokens[self.start : self.end]
-
-    def context(self, prompt: list[int]) -> list[int]:
-        return prompt + self.tokens[: self.start]
-
-    def offsets(self, text: str) -> list[Span]:
-        """Where the sentences stand in `text`, which is the answer as it is shown."""
-        return locate([sentence.text for sentence in self.sentences or ()], text, answer_start(text) or 0)
-
-
 @dataclass(frozen=True)
 class Stops:
-    """What ends an answer, and whether its sentences end too. Without a tokenizer, only `token_ids` can."""
+    """What ends an answer, and which `kinds` of part it has. Without a tokenizer, only `token_ids` count."""
 
     token_ids: frozenset[int]
     strings: tuple[str, ...] = ()
     tokenizer: Any = field(default=None, repr=False)
-    sentences: bool = False
+    kinds: tuple[str, ...] = ()
+    evidence: Evidence | None = None
 
     def complete(self, prompt: list[int], tokens: Sequence[int]) -> Completion:
         """Locate the answer among the `tokens` that followed `prompt`."""
         return Transcript(self, prompt).read(tokens).completion()
 
-    def with_sentences(self, prompt: list[int], completion: Completion) -> Completion:
+    def with_parts(self, prompt: list[int], completion: Completion) -> Completion:
         """For a completion whose content is known already."""
-        if not self.sentences:
+        if not self.kinds:
             return completion
         found = replace(self, token_ids=frozenset()).complete(prompt, completion.tokens)
         shift = found.start - completion.start
-        spans = (s._replace(start=s.start + shift, end=s.end + shift) for s in found.sentences or ())
-        return replace(completion, sentences=tuple(spans))
+        parts = (part._replace(start=part.start + shift, end=part.end + shift) for part in found.parts)
+        return replace(completion, parts=tuple(parts))
 
     def text(self, completion: Completion) -> str:
+        if self.tokenizer is None:
+            return ""
         text: str = self.tokenizer.decode(completion.content, skip_special_tokens=True)
-        text = text[: self.find_string(text)]
-        return text[answer_start(text) or 0 :].strip()
+        return text[: self.find_string(text)].strip()
+
+    def thinking(self, completion: Completion) -> str:
+        """What the model wrote before the answer's `text`, with its special tokens."""
+        if not completion.start:
+            return ""
+        content: str = self.tokenizer.decode(completion.content)
+        text: str = self.tokenizer.decode(completion.tokens[: completion.end])
+        return text.removesuffix(content.lstrip())
+
+    def calls_tool(self, completion: Completion) -> bool:
+        """The token that starts a call may be a special one, which `text` leaves out."""
+        return self.tokenizer is not None and calls_tool(self.tokenizer.decode(completion.content))
 
     def find_string(self, text: str) -> int | None:
         return min((text.index(stop) for stop in self.strings if stop in text), default=None)
@@ -89,12 +75,12 @@ class Transcript:
         self.stops, self.prompt = stops, prompt
         self.tokens: list[int] = []  # up to the stop token, or through the stop string
         self.stopped = False
+        self.settled: list[Claim] = []  # the parts of the last `completion` that cannot change any more
+        self._settled_until: dict[str, int] = {}  # in characters, for each kind
         self._text = ""
         self._starts: list[int] = []  # of each token's text; the tokens of one character share theirs
         self._ends: list[int] = []
         self._anchor = 0  # the first token that is decoded along, since spacing depends on it
-        self._settled: list[TokenSpan] = []
-        self._settled_text: Span = (0, 0)
 
     def read(self, tokens: Sequence[int]) -> "Transcript":
         """Take those of `tokens`, which are all so far, that are new."""
@@ -120,22 +106,22 @@ class Transcript:
 
     @property
     def undecided(self) -> bool:
-        """Whether the text so far ends in half a character, or in what may become a stop string."""
+        """Whether the text so far ends in half a character, or may become a stop string or a marker."""
         starts = tuple(stop[:n] for stop in self.stops.strings for n in range(1, len(stop)))
         may_stop = bool(self.stops.strings) and (self._text[-1:].isspace() or self._text.endswith(starts))
-        return not self.stopped and (may_stop or len(self._ends) < len(self.tokens))
+        is_split = len(self._ends) < len(self.tokens)
+        return not self.stopped and (may_stop or is_split or starts_marker(self._text))
 
     @property
     def answer(self) -> str:
-        """The answer's text so far."""
+        """The answer's text so far, without special tokens."""
         text = self._text[: self.stops.find_string(self._text)]
-        start = answer_start(text, self._opened)
-        return "" if start is None else text[start:].strip()
-
-    @property
-    def settled(self) -> int:
-        """How many of the last `completion`'s sentences cannot change any more."""
-        return len(self._settled)
+        if (start := answer_start(text, self._opened)) is None:
+            return ""
+        for token, begin, until in reversed([*zip(self.tokens, self._starts, self._ends, strict=False)]):
+            if token in self._special_ids and begin >= start:
+                text = text[:begin] + text[until:]
+        return text[start:].strip()
 
     def completion(self) -> Completion:
         """The answer, if it ended here."""
@@ -153,33 +139,44 @@ class Transcript:
 
         first = answer_start(text, self._opened)
         if first is None or first == len(text):
-            return Completion(self.tokens[:end], end, end, self.stopped, () if self.stops.sentences else None)
+            return Completion(self.tokens[:end], end, end, self.stopped)
         # Leading white space is content too, unless it parts the answer from the thinking.
         start = bisect_right(ends, first) if text[:first].strip() else 0
-        if not self.stops.sentences:
-            return Completion(self.tokens[:end], start, end, self.stopped)
 
-        def token_span(begin: int, until: int) -> TokenSpan:
-            own = text[begin:until]
+        def claim(kind: str, begin: int, until: int) -> Claim:
             tokens = bisect_right(ends, begin) - start, bisect_left(starts, until) - start
-            return TokenSpan(*tokens, own, self._vocabulary.overlap(own))
+            return self._with_overlap(Claim(kind, *tokens, text[begin:until]))
 
-        if self._settled_text[0] != first:
-            self._settled, self._settled_text = [], (first, first)
         certain = text if cut is not None else self._text[: len(self._text) - self._longest_stop]
-        for begin, until in split_sentences(certain, self._settled_text[1], finished=False):
-            self._settled.append(token_span(begin, until))
-            self._settled_text = (first, until)
-        rest = (token_span(*span) for span in split_sentences(text, self._settled_text[1]))
-        return Completion(self.tokens[:end], start, end, self.stopped, (*self._settled, *rest))
+        unsettled = []
+        for kind in self.stops.kinds:
+            find = KINDS[kind].find
+            for begin, until in find(certain, self._settled_until.get(kind, first), False):
+                self.settled.append(claim(kind, begin, until))
+                self._settled_until[kind] = until
+            unsettled += [
+                claim(kind, *span) for span in find(text, self._settled_until.get(kind, first), True)
+            ]
+        return Completion(self.tokens[:end], start, end, self.stopped, (*self.settled, *unsettled))
+
+    def _with_overlap(self, claim: Claim) -> Claim:
+        evidence = self.stops.evidence
+        if evidence and not evidence.hearsay.isdisjoint(terms(claim.text)):
+            return claim._replace(overlap=evidence.vocabulary.overlap(claim.text), prompt=evidence.prompt)
+        return claim._replace(overlap=self._vocabulary.overlap(claim.text))
 
     @cached_property
     def _opened(self) -> bool:
-        return opens_thinking(self._decode(self.prompt[-_MARKER_TOKENS:]))
+        return bool(closing_marker(self._decode(self.prompt[-_MARKER_TOKENS:])))
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self._decode(self.prompt))
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        added = getattr(self.stops.tokenizer, "added_tokens_decoder", {})
+        return {number for number, token in added.items() if token.special}
 
     @cached_property
     def _longest_stop(self) -> int:

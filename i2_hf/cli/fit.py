@@ -15,6 +15,7 @@ from i2_hf.cli.outputs import ProbeOutput
 from i2_hf.cli.printing import note
 from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.errors import SettingError
+from i2_hf.probe.caveats import MODEL_LABELS
 from i2_hf.runtime import processes
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ def fit(
     if processes.is_main():
         output.save(inspector, graded_rows(states))
         note(f"Its labels are in {output.out / GRADED_ANSWERS}.")
-        inspector.drift.warn(inspector.drift.check_probe())
+        if not inspector.config.training["real_labels"]:
+            inspector.assessor.warn_of([MODEL_LABELS])
 
 
 def _note_disk(inspector: "InternalInspectorForCausalLM", rows: int, answering: AnsweringOptions) -> None:

@@ -41,8 +41,8 @@ def score(
     samples: BestOf = 0,
 ) -> None:
     """Write each input row with its answer and confidence. Logged answers are scored as they are."""
+    from i2_hf.collection.answering import labeler_for
     from i2_hf.collection.collector import Collector
-    from i2_hf.evaluation.evaluate import labeler_for
     from i2_hf.evaluation.scoring import scored_rows
 
     check_format(out)

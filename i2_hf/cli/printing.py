@@ -13,7 +13,8 @@ from i2_hf.metrics.result_types import Results
 from i2_hf.report import formatting
 
 if TYPE_CHECKING:
-    from i2_hf.inference.outputs import Answer, Sentence
+    from i2_hf.claims.sentences import Sentence
+    from i2_hf.inference.outputs import Answer
     from i2_hf.probe.record import Abstention
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -61,13 +62,18 @@ def print_results(results: Results | None, abstention: "Abstention | None") -> N
             say(line)
 
 
-def answer_line(text: str | Text, confidence: float, remarks: Sequence[str] = ()) -> Text:
+def _bar(confidence: float | None) -> Text:
+    if confidence is None:
+        return Text("no confidence".ljust(_MARGIN), "dim")
     colour = "green" if confidence >= _SURE else "yellow" if confidence >= 0.4 else "red"
     filled = round(confidence * _BAR_CELLS)
+    cells = ("█" * filled, colour), ("░" * (_BAR_CELLS - filled), "dim")
+    return Text.assemble(*cells, (f" {confidence:4.0%}  ", f"bold {colour}"))
+
+
+def answer_line(text: str | Text, confidence: float | None, remarks: Sequence[str] = ()) -> Text:
     return Text.assemble(
-        ("█" * filled, colour),
-        ("░" * (_BAR_CELLS - filled), "dim"),
-        (f" {confidence:4.0%}  ", f"bold {colour}"),
+        _bar(confidence),
         (plain(text) if isinstance(text, str) else text) or Text("(no answer)", "dim"),
         (f"  ({', '.join(remarks)})" if remarks else "", "dim"),
     )

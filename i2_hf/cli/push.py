@@ -19,9 +19,9 @@ def push(
 ) -> None:
     """Upload a probe with its card. No language model, states or questions go with it."""
     from i2_hf.modeling import InternalInspectorForCausalLM
-    from i2_hf.storage.folder import SavedProbe
+    from i2_hf.sharing.loading import ProbeLoader
 
-    model = SavedProbe(locate_probe(probe)).load(InternalInspectorForCausalLM)
+    model = ProbeLoader(locate_probe(probe)).load(InternalInspectorForCausalLM)
     commit = model.push_to_hub(
         repo_id, private=private or None, revision=revision, publish_prompt=publish_prompt
     )

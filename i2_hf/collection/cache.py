@@ -11,8 +11,8 @@ import os
 import shutil
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, astuple, dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -26,7 +26,7 @@ from safetensors.torch import save
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
-from i2_hf.claims.transcript import Completion
+from i2_hf.claims.claim import SENTENCE, Completion
 from i2_hf.errors import DiskError, FormatError, StorageWarning
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.runtime.files import replacing
@@ -34,6 +34,8 @@ from i2_hf.storage.protection import check_cache_folder
 
 CACHE_VERSION = 2
 _WITHOUT_CHECKSUMS = "v1"
+_ANSWER_FIELDS = ("tokens", "start", "end", "stopped")
+_AXES = ("positions", "layers", "state_types")
 
 
 def default_folder() -> Path:
@@ -46,10 +48,8 @@ def _answer_key(request: Write | Choose, stopped: bool) -> str:
     The length limit has no say in an answer that ended with a stop token, so raising the limit
     redoes only the answers that were cut off.
     """
-    prompt, drawn = (
-        request.undated_prompt or request.prompt,
-        [astuple(request.sampling)] if request.sampling else [],
-    )
+    prompt = request.undated_prompt or request.prompt
+    drawn = [astuple(request.sampling)] if request.sampling else []
     if isinstance(request, Choose):
         return _hash([prompt, request.options, request.characters, *drawn])
     stops, settings = request.stops, [repr(sorted(request.settings.items()))] if request.settings else []
@@ -60,13 +60,12 @@ def _answer_key(request: Write | Choose, stopped: bool) -> str:
 def states_key(request: Replay) -> str:
     """All that decides an answer's features, given the model."""
     answer = request.completion
-    return _hash(
-        [answer.context(request.undated_prompt or request.prompt), answer.content, *(answer.sentences or ())]
-    )
+    parts = [[part.start, part.end, part.text, part.overlap, *(part.prompt or ())] for part in answer.parts]
+    return _hash([answer.context(request.undated_prompt or request.prompt), answer.content, *parts])
 
 
 def row_bytes(reader: StateReader) -> int:
-    """The disk that one span's states take."""
+    """The disk that one claim's states take."""
     spec, hidden = reader.spec, reader.model.config.get_text_config().hidden_size
     values = math.prod(map(len, (spec.positions, spec.layers, spec.state_types))) * hidden
     return int(values * _stored_dtype(reader.model.dtype).itemsize)
@@ -83,7 +82,7 @@ class StoredRow:
 
     shard: Path
     start: int
-    size: int  # one row for the answer, and one for each of its sentences
+    size: int  # a row for each of its claims
     spec: FeatureSpec  # what the shard holds
 
     def load(self, wanted: FeatureSpec, rows: slice = slice(None)) -> Features:
@@ -120,16 +119,17 @@ class StateCache:
         wanted = {key for pair in keys for key in pair}
         found: dict[str, Completion] = {}
         for shard in self._shards("answers/*.json") if requests else ():
-            with _dropping_if_damaged(shard):
+            with _reading(shard):
                 _verify(shard)
                 answers = json.loads(shard.read_bytes())["answers"]
-                found |= {key: Completion(**row) for key, row in answers.items() if key in wanted}
+                for key in wanted & answers.keys():
+                    found[key] = Completion(*(answers[key][name] for name in _ANSWER_FIELDS))
 
         def answer(request: Write | Choose, whole: str, cut: str) -> Completion | None:
             fits = whole in found and len(request.prompt) + found[whole].end < request.size
             completion = found[whole] if fits else found.get(cut)
             if completion and isinstance(request, Write):
-                return request.stops.with_sentences(request.prompt, completion)
+                return request.stops.with_parts(request.prompt, completion)
             return completion
 
         return [answer(request, *pair) for request, pair in zip(requests, keys, strict=True)]
@@ -137,12 +137,11 @@ class StateCache:
     def find_states(self, keys: Collection[str], wanted: FeatureSpec) -> dict[str, StoredRow]:
         found: dict[str, StoredRow] = {}
         for shard in self._shards("states/*.safetensors"):
-            with _dropping_if_damaged(shard):
+            with _reading(shard):
                 with safe_open(shard, "pt") as file:
                     header = json.loads(file.metadata()["i2_hf"])
-                sentences = header["spec"].pop("sentences", False)
-                axes = {name: tuple(axis) for name, axis in header["spec"].items()}
-                spec = FeatureSpec(**axes, sentences=sentences)
+                kinds = (wanted.kinds or (SENTENCE,)) if header["spec"].get("sentences") else ()
+                spec = FeatureSpec(**{name: tuple(header["spec"][name]) for name in _AXES}, kinds=kinds)
                 rows = _rows(shard, header["keys"], header.get("sizes", [1] * len(header["keys"])), spec)
                 if spec.holds(wanted) and (own := {key: row for key, row in rows.items() if key in keys}):
                     _verify(shard)
@@ -152,12 +151,7 @@ class StateCache:
     def add_answers(self, answers: Iterable[tuple[Request, Completion]]) -> None:
         """A replayed answer was given, or is here already."""
         rows = {
-            _answer_key(request, c.stopped): {
-                "tokens": c.tokens,
-                "start": c.start,
-                "end": c.end,
-                "stopped": c.stopped,
-            }
+            _answer_key(request, c.stopped): {name: getattr(c, name) for name in _ANSWER_FIELDS}
             for request, c in answers
             if not isinstance(request, Replay)
         }
@@ -170,7 +164,8 @@ class StateCache:
         self, answers: Mapping[str, Features], spec: FeatureSpec, model_dtype: torch.dtype
     ) -> dict[str, StoredRow]:
         keys, sizes = list(answers), [len(features.states) for features in answers.values()]
-        header = {"format_version": CACHE_VERSION, "spec": asdict(spec), "keys": keys, "sizes": sizes}
+        held = {name: getattr(spec, name) for name in _AXES} | {"sentences": bool(spec.kinds)}
+        header = {"format_version": CACHE_VERSION, "spec": held, "keys": keys, "sizes": sizes}
         states, statistics = Features.concat(list(answers.values()))
         tensors = {"states": states.to(_stored_dtype(model_dtype)), "statistics": statistics}
         shard = self._write("states", save(tensors, metadata={"i2_hf": json.dumps(header)}), ".safetensors")
@@ -194,28 +189,29 @@ def _rows(shard: Path, keys: list[str], sizes: list[int], spec: FeatureSpec) -> 
     }
 
 
-def _has_checksum(shard: Path) -> bool:
-    return shard.parents[2].name != _WITHOUT_CHECKSUMS
+def _is_damaged(shard: Path) -> bool:
+    if shard.parents[2].name == _WITHOUT_CHECKSUMS:
+        return False
+    with shard.open("rb") as file:
+        return not hashlib.file_digest(file, "sha256").hexdigest().startswith(shard.stem)
 
 
 def _verify(shard: Path) -> None:
-    with shard.open("rb") as file:
-        if _has_checksum(shard) and not hashlib.file_digest(file, "sha256").hexdigest().startswith(
-            shard.stem
-        ):
-            raise FormatError("its checksum is not its name")
+    if _is_damaged(shard):
+        raise FormatError("its checksum is not its name")
 
 
 @contextmanager
-def _dropping_if_damaged(shard: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        pass  # Another run has found it damaged.
-    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError):
-        shard.unlink(missing_ok=True)
-        _open.cache_clear()
-        warnings.warn(f"The cache file {shard} is damaged; its rows are redone.", StorageWarning, 3)
+def _reading(shard: Path) -> Iterator[None]:
+    """A shard that cannot be read is passed over. It may be a later release's, so only damage deletes it."""
+    with suppress(FileNotFoundError):  # Another run has found it damaged.
+        try:
+            yield
+        except (SafetensorError, ValueError, KeyError, TypeError, AttributeError):
+            if _is_damaged(shard):
+                shard.unlink()
+                _open.cache_clear()
+                warnings.warn(f"The cache file {shard} is damaged; its rows are redone.", StorageWarning, 3)
 
 
 def _hash(value: object) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.reader import StateReader
-from i2_hf.backends.requests import Replay, Reply, Request, replay_of
-from i2_hf.claims.transcript import Completion
+from i2_hf.backends.requests import Replay, Request, replay_of
+from i2_hf.claims.claim import Completion
 from i2_hf.collection.cache import StateCache, StoredRow, row_bytes, states_key
+from i2_hf.features.trace import PooledAnswer
 from i2_hf.runtime import processes
 from i2_hf.runtime.files import replacing
 from i2_hf.runtime.progress import progress_bar
@@ -23,10 +24,13 @@ class CachedBackend:
     reader: StateReader
     label: str  # of the progress bar
 
-    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+    def run(self, requests: Sequence[Request]) -> Iterator[dict[int, PooledAnswer]]:
         stored = list(enumerate(self.store(requests)))
         for at in range(0, len(stored), _BATCH_ROWS):
-            yield {i: Reply(c, row.load(self.reader.spec)) for i, (c, row) in stored[at : at + _BATCH_ROWS]}
+            yield {
+                i: PooledAnswer(c, row.load(self.reader.spec))
+                for i, (c, row) in stored[at : at + _BATCH_ROWS]
+            }
 
     def store(self, requests: Sequence[Request]) -> list[tuple[Completion, StoredRow]]:
         """Each answer, and where its features are. Each batch is saved as it is done."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from i2_hf.backends.identity import describe, digest
 from i2_hf.backends.requests import Choose
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.evidence import find_evidence
 from i2_hf.collection.cache import StateCache, default_folder
 from i2_hf.collection.cached_backend import CachedBackend
 from i2_hf.collection.dataset import Answered, Provenance, StateDataset
@@ -62,10 +63,8 @@ class Collector:
         prompts: dict[str, PromptSettings] | None = None,
     ) -> None:
         self.model, self.labeler, self.decoding = model, find_labeler(grader), decoding or Decoding()
-        self.max_new_tokens, self.builder = (
-            max_new_tokens,
-            self._builder(model, max_new_tokens, prompts or {}),
-        )
+        self.max_new_tokens = max_new_tokens
+        self.builder = self._builder(model, max_new_tokens, prompts or {})
         self.cache = StateCache(Path(cache_dir or default_folder()), digest(model.language_model))
 
     def collect(self, data: Data, for_training: bool = False) -> StateDataset:
@@ -73,8 +72,8 @@ class Collector:
         examples, groups = data.examples, find_groups(data.examples)
         if for_training:
             self.builder = self._builder(self.model, self.max_new_tokens, self._logged_prompts(examples))
-        if self.model.config.training is None:
-            self.model.drift.warn(w for example in examples for w in self.model.drift.check_example(example))
+        support = self._labels_support(examples)
+        self.builder.checks_support = support and self.model.config.sentences
         if for_training and self.labeler.needs_references and len(examples) >= 4 * _PILOT_ROWS:
             for example in examples:
                 self.builder.request(example)  # A row that is too long fails now, and not after the pilot.
@@ -95,7 +94,7 @@ class Collector:
         tasks = dict.fromkeys(example.task for example in examples)
         prompts = {task: self.builder.prompter(task).prompt.to_dict() for task in tasks}
         provenance = Provenance(
-            describe(self.model.language_model), prompts, data.names, self.labeler, self.cache
+            describe(self.model.language_model), prompts, data.names, self.labeler, self.cache, support
         )
         return StateDataset(rows, self.builder.reader.spec, provenance)
 
@@ -112,13 +111,16 @@ class Collector:
                 *samplings(example, decoding.temperature, count, decoding.seed),
             ]
             requests += builder.requests(example, own)
-            asked += [(example, group, sampling.temperature if sampling else 0.0) for sampling in own]
+            asked += [
+                (example, group, sampling.temperature if sampling else example.temperature)
+                for sampling in own
+            ]
         results = CachedBackend(self.cache, builder.reader, label).store(requests)
 
         others, responses = self._samples(examples), []
         for (example, _, _), request, (completion, _) in zip(asked, requests, results, strict=True):
             text = builder.text(example, request, completion)
-            sentences = None if completion.sentences is None else completion.offsets(text)
+            sentences = completion.offsets(text) if builder.reader.spec.kinds else None
             responses.append(
                 Response(example, text, sentences, isinstance(request, Choose), others[id(example)])
             )
@@ -129,6 +131,18 @@ class Collector:
                 asked, responses, results, labels, strict=True
             )
         ]
+
+    def _labels_support(self, examples: Sequence[Example]) -> bool:
+        """A trained probe stays what it is. For a new one, most rows must be labelled by their evidence."""
+        config = self.model.config
+        if config.training:
+            return bool(config.training["target"] == "support")
+        by_evidence = [
+            example
+            for example in examples
+            if (config.sentences if example.mark is not None else self.labeler.uses_evidence(example))
+        ]
+        return sum(bool(find_evidence(example)) for example in by_evidence) > len(examples) / 2
 
     def _samples(self, examples: Sequence[Example]) -> dict[int, list[str]]:
         """The further answers that the labeler wants, by each example's id. No training row is among them."""

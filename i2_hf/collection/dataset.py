@@ -8,16 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2_hf.backends.batching import concatenate
-from i2_hf.backends.identity import ModelRecord
-from i2_hf.claims.transcript import Completion
+from i2_hf.claims.claim import Completion
 from i2_hf.collection.cache import StateCache, StoredRow
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
-from i2_hf.features.trace import Features, FeatureSpec
+from i2_hf.features.trace import Features, FeatureSpec, PooledAnswer, concatenate
 from i2_hf.labeling.base import Label, Labeler
 from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.prompting.prompts import PromptSettings
+from i2_hf.runtime.model_record import ModelRecord
 
 _BATCH_ROWS = 64
 
@@ -53,6 +52,7 @@ class Provenance:
     data: list[str]
     labeler: Labeler
     cache: StateCache
+    support: bool = False  # whether the labels say that the evidence supports an answer, not that it is true
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,9 +103,8 @@ class StateDataset:
     def texts(self) -> list[tuple[str, str]]:
         return [(row.example.question, row.text) for row in self.rows]
 
-    def features(self) -> Iterator[Features]:
-        """Each answer's own, with its sentences'."""
-        return (row.stored.load(self.spec) for row in self.rows)
+    def pooled(self) -> Iterator[PooledAnswer]:
+        return (PooledAnswer(row.completion, row.stored.load(self.spec)) for row in self.rows)
 
     def batches(self) -> Iterator[Features]:
         """One row for each answer."""

@@ -52,7 +52,7 @@ def collect_states(
         max_new_tokens: the length limit of an answer, in place of each task's own.
         temperature, samples: each question also gets `samples` answers at this temperature.
         pairs: add to the training split right and wrong answers made from the references, as `fit` does.
-        reading: `limit`, `task`, `columns`, `split` and `dataset_config`; see docs/data.md.
+        reading: `limit`, `task`, `columns`, `split`, `dataset_config` and `evidence`; see docs/data.md.
 
     Example:
         model = InternalInspectorForCausalLM.from_base_model("HuggingFaceTB/SmolLM2-360M-Instruct")

@@ -53,6 +53,10 @@ class Example:
         return bool(self.history) and self.history[0]["role"] == "system"
 
     @property
+    def system(self) -> str | None:
+        return self.history[0]["content"] if self.has_system else None
+
+    @property
     def user_turns(self) -> list[str]:
         return [m["content"] for m in self.history if m["role"] == "user"] + [self.question]
 

@@ -112,7 +112,7 @@ class Schema:
             writer=writer.strip() or None if isinstance(writer, str) else None,
             temperature=_temperature(named, self._cell(row, "question"), cells.get("messages")),
             truncated=_is_truncated(named, cells.get("response"), cells.get("messages")),
-            calls_tool=chats.calls_tool(after[-1]) or chats.calls_tool(row),
+            calls_tool=chats.calls_tool(after[-1]) or chats.calls_tool(row) or row.get("calls_tool") is True,
         )
 
     def _request(self, row: Row) -> Cells:

@@ -22,9 +22,10 @@ def read_turns(first_pass: Iterable[RawRow], second_pass: Iterable[RawRow]) -> I
         if line.problem:
             yield line
         elif not _is_feedback(line):
-            yield RawRow(
-                line.origin, line.values | {"correct": marks.get(position, line.values.get("correct"))}
-            )
+            turn = line.values | {"correct": marks.get(position, line.values.get("correct"))}
+            if thinking := turn.pop("thinking", None):  # The answer's states depend on it.
+                turn["response"] = f"{thinking}{turn.get('response') or ''}"
+            yield RawRow(line.origin, turn)
 
 
 def _marks(lines: Iterable[RawRow]) -> dict[int, object]:

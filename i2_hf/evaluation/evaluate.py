@@ -7,22 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from i2_hf.collection.collector import Collector, Decoding, labelled
-from i2_hf.collection.dataset import StateDataset, identities
+import numpy as np
+
+from i2_hf.collection.answering import answer_rows, labeler_for, with_confidence
+from i2_hf.collection.collector import Decoding, labelled
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.columns import squash
 from i2_hf.data.example import Row
-from i2_hf.data.loading import FOR_TESTING, Data, load_data
+from i2_hf.data.loading import FOR_TESTING, load_data
 from i2_hf.data.sources import as_sources
-from i2_hf.errors import CalibrationWarning, DataError, DataWarning, DriftWarning
-from i2_hf.labeling.base import Labeler
-from i2_hf.labeling.graders import is_built_in
+from i2_hf.errors import CalibrationWarning, DataError
+from i2_hf.inference.outputs import Answer
 from i2_hf.labeling.sources import GraderChoice, find_labeler, usable_rows
 from i2_hf.metrics.result_types import Results
 from i2_hf.metrics.summary import summarize_groups
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.drift import UNFAMILIAR
 from i2_hf.probe.familiarity import looks_unfamiliar
-from i2_hf.probe.scorer import Confidences
+from i2_hf.probe.scorer import EMPTY_SCORE, Confidences
 from i2_hf.report.page import Listed, Shaded, write_report
 from i2_hf.runtime import processes
 from i2_hf.storage.protection import check_file
@@ -48,7 +49,8 @@ def evaluate_probe(
     adds the figures for each value of a column, and `report` names an HTML page to write. The
     grader is the one the probe was trained with, unless given. With a `temperature`, the figures
     are of sampled answers alone. `results["rivals"]` has each rival's figures, and
-    `results["sentences"]` those of the sentences, where they have labels.
+    `results["sentences"]` those of the sentences, where they have labels. Rows that fitted the probe,
+    and answers that get no confidence, are left out.
 
     Example:
         results = evaluate_probe(model, "test.csv", report="report.html")
@@ -63,85 +65,63 @@ def evaluate_probe(
         grader = labeler_for(model, data, grader)
         data = usable_rows(grader, data)
         group_values([example.row for example in data.examples], by)
-    rows = answer_rows(model, data, grader, cache_dir, max_new_tokens, Decoding.of(temperature, samples, 0))
-    if temperature or samples:
+    fitted = model.seen_rows.fitted
+    unseen = [index for index, example in enumerate(data.examples) if example.identity not in fitted]
+    if seen := len(data.examples) - len(unseen):
+        message = f"{seen:,} of these {len(data.examples):,} rows trained or calibrated the probe"
+        if not unseen:
+            raise DataError(f"{message}, so its figures would be too good. Evaluate it on other questions.")
+        warnings.warn(f"{message}, and are left out.", CalibrationWarning, stacklevel=2)
+    decoding = Decoding.of(temperature, samples, 0)
+    rows = answer_rows(model, data.select(unseen), grader, cache_dir, max_new_tokens, decoding)
+    if decoding.samples:
         rows = rows.where(lambda row: row.temperature or row.example.response is not None)
     rows = replace(rows, rows=labelled(rows.rows))
-    scored, drift = model.scorer.score(rows.features()), model.drift
-    drift.warn(drift.check_probe())
-    drift.warn(message for example in rows.examples for message in drift.check_example(example))
-    drift.warn(drift.check_answer(max(len(row.completion.content) for row in rows.rows)))
-    if unfamiliar := looks_unfamiliar(scored.novelty[~scored.empty].tolist()):
-        warnings.warn(UNFAMILIAR, DriftWarning, stacklevel=2)
-    fitted = model.seen_rows.fitted & identities(rows)
-    if seen := sum(row.example.identity in fitted for row in rows.rows):
-        warnings.warn(
-            f"{seen:,} of these {len(rows):,} rows trained or calibrated the probe, so its figures "
-            "are too good. Evaluate it on other questions.",
-            CalibrationWarning,
-            stacklevel=2,
-        )
+    scored, found = _assess(model, rows)
+    kept = with_confidence([answer.warnings[0] if answer.confidence is None else None for answer in found])
+    if len(kept) < len(rows):
+        rows = rows.select(kept)
+        scored, found = _assess(model, rows)
+    model.assessor.warn(found)
 
     answers, sentences = outcomes_of(model, scored, rows), sentence_outcomes(scored, rows)
     results = results_of(answers, sentences, rows)
-    results["truncated"] = sum(not row.completion.stopped for row in rows.rows)
-    results["seen_in_training"], results["unfamiliar"] = seen, unfamiliar
+    results["truncated"] = sum(answer.truncated for answer in found)
+    results["seen_in_training"] = seen
+    results["unfamiliar"] = looks_unfamiliar([answer.novelty for answer in found])
     if by is not None:
         values = group_values([row.example.row for row in rows.rows], by)
         results["by"] = {"column": by, "groups": summarize_groups(answers, values)}
     if report is not None and processes.is_main():
-        listed = list(_listed(rows, scored))
+        listed = list(_listed(rows, found))
         write_report(Path(report), results, answers, sentences, listed, model.config, rows.provenance.data)
     return results
 
 
-def _listed(rows: StateDataset, scored: Confidences) -> Iterator[Listed]:
-    for number, row in enumerate(rows.rows):
-        example, shaded = row.example, []
-        if scored.sentences:
-            own, offsets = scored.sentences[number], row.completion.offsets(row.text)
-            labels = (row.label and row.label.sentences) or [None] * len(offsets)
-            for span, confidence, flagged, label in zip(
-                offsets, own.confidence, own.flagged, labels, strict=True
-            ):
-                shaded.append(Shaded(*span, confidence, flagged, bad=label is not None and label < 0.5))
-        yield Listed(example.question, example.context, row.text, example.references, shaded)
-
-
-def answer_rows(
-    model: InternalInspectorForCausalLM,
-    data: Data | StateDataset,
-    grader: GraderChoice | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-    max_new_tokens: int | None = None,
-    decoding: Decoding | None = None,
-) -> StateDataset:
-    """Answer and label with the probe's own tasks, prompts and grader."""
-    if isinstance(data, StateDataset):
-        return data.reading(model.reader.spec)
-    data = data.for_tasks(list(model.config.prompts or ()))
-    return Collector(model, labeler_for(model, data, grader), cache_dir, max_new_tokens, decoding).collect(
-        data
-    )
-
-
-def labeler_for(model: InternalInspectorForCausalLM, data: Data, grader: GraderChoice | None) -> Labeler:
-    """The user's choice, or else the probe's own grader, if that is built in."""
-    training = model.config.training
-    if grader is None and training and not is_built_in(training["grader"]):
-        # A downloaded probe's config must not decide which code is imported, or which address is called.
-        compared = (
-            "references" in training.get("labels", ["references"]) and training["grader"] != "agreement"
+def _assess(model: InternalInspectorForCausalLM, rows: StateDataset) -> tuple[Confidences, list[Answer]]:
+    """The answers as a user gets them, and their scores with those confidences."""
+    scored, assessor = model.scorer.score(rows.pooled()), model.assessor
+    answers = [
+        assessor.answer(
+            replace(row.example, temperature=row.temperature), row.text, row.completion, scored, number
         )
-        if compared and any(e.references and e.mark is None for e in data.examples):
-            warnings.warn(
-                f"The probe was trained with the grader {training['grader']!r}; grading with 'auto' here. "
-                "Pass --grader to use the same one.",
-                DataWarning,
-                stacklevel=3,
-            )
-        grader = "auto"
-    return find_labeler(grader or (training["grader"] if training else "auto"))
+        for number, row in enumerate(rows.rows)
+    ]
+    confidence = np.array([answer.confidence or 0.0 for answer in answers])
+    abstained = None if scored.abstained is None else np.array([answer.abstained for answer in answers])
+    logit = np.where(confidence < scored.confidence, EMPTY_SCORE, scored.logit)
+    return replace(scored, logit=logit, confidence=confidence, abstained=abstained), answers
+
+
+def _listed(rows: StateDataset, answers: Sequence[Answer]) -> Iterator[Listed]:
+    for row, answer in zip(rows.rows, answers, strict=True):
+        sentences = answer.sentences or []
+        labels = (row.label and row.label.sentences) or [1.0] * len(sentences)
+        shaded = [
+            Shaded(sentence.start, sentence.end, sentence.confidence, sentence.flagged, bad=label < 0.5)
+            for sentence, label in zip(sentences, labels, strict=True)
+        ]
+        yield Listed(row.example.question, row.example.context, row.text, row.example.references, shaded)
 
 
 def group_values(rows: Sequence[Row], column: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 
+from i2_hf.claims.kinds import KINDS
 from i2_hf.collection.cached_backend import CachedBackend
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
@@ -13,18 +14,12 @@ from i2_hf.inference.answering import Answerer
 from i2_hf.inference.outputs import answer_fields
 from i2_hf.labeling.base import Response
 from i2_hf.labeling.sources import label_responses
-from i2_hf.probe.drift import SELECTED
 
+_ALWAYS = ("prediction", "confidence", "logprob", "abstained")
 _ADDED = (
-    "prediction",
-    "confidence",
-    "logprob",
-    "abstained",
-    "correct",
-    "truncated",
-    "skipped",
-    "sentences",
-    "best_of",
+    *_ALWAYS,
+    *("correct", "truncated", "target", "certified", "warnings", "warning_codes", "skipped", "best_of"),
+    *(kind.field for kind in KINDS.values()),
 )
 
 
@@ -51,13 +46,10 @@ def graded_rows(splits: Mapping[str, StateDataset]) -> list[Row]:
 def scored_rows(collector: Collector, data: Data, samples: int = 0) -> tuple[list[Row], list[str]]:
     """Each input row in order with its results, skipped ones too; and the order of the columns."""
     own = list(dict.fromkeys(name for row in data.rows for name in row.row))
-    names, results, rows = (
-        {name: _free_name(name, own) for name in _ADDED},
-        _results(collector, data, samples),
-        [],
-    )
+    names = {name: _free_name(name, own) for name in _ADDED}
+    results, rows = _results(collector, data, samples), []
     for source in data.rows:
-        skipped = isinstance(source, Skipped) and dict.fromkeys(_ADDED[:4]) | {"skipped": source.reason}
+        skipped = isinstance(source, Skipped) and dict.fromkeys(_ALWAYS) | {"skipped": source.reason}
         added = skipped or next(results)
         rows.append(source.row | {names[name]: added[name] for name in _ADDED if name in added})
 
@@ -73,7 +65,7 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
     model, builder = collector.model, collector.builder
     examples = data.for_tasks(list(model.config.prompts or ())).examples
     backend = CachedBackend(collector.cache, model.reader, "Answering")
-    answers = Answerer(builder, backend, model.scorer, model.drift).answer(examples, samples)
+    answers = Answerer(builder, backend, model.assessor).answer(examples, samples)
     if cut := sum(answer.truncated for answer in answers):
         message = (
             f"{cut:,} of {len(answers):,} answers were cut off by the length limit; see --max-new-tokens."
@@ -85,10 +77,10 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
         for example, answer in zip(examples, answers, strict=True)
     ]
     labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.reader.device))
-    for answer, label in zip(answers, labels, strict=True):
+    for example, answer, label in zip(examples, answers, labels, strict=True):
         added = {"prediction": answer.text, **answer_fields(answer)}
         added |= {"correct": label.probability >= 0.5} if label else {}
-        yield added | ({"best_of": samples + 1} if SELECTED in answer.warnings else {})
+        yield added | ({"best_of": samples + 1} if samples and example.response is None else {})
 
 
 def _free_name(name: str, taken: list[str]) -> str:

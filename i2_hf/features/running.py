@@ -1,9 +1,9 @@
-"""Sum an answer's states while it is written, so that memory grows with its sentences and not its tokens."""
+"""Sum an answer's states while it is written, so that memory grows with its claims and not its tokens."""
 
 import torch
 from torch import Tensor
 
-from i2_hf.claims.transcript import Completion
+from i2_hf.claims.claim import Completion
 from i2_hf.features.trace import Trace
 
 # Later tokens can show that a stop string or a sentence began a few tokens back, so this many
@@ -61,5 +61,4 @@ class RunningPool:
 
 
 def _cuts(answer: Completion) -> set[int]:
-    edges = (edge for span in answer.sentences or () for edge in (span.start, span.end))
-    return {answer.start, answer.end, *(answer.start + edge for edge in edges)}
+    return {answer.start + edge for claim in answer.claims for edge in (claim.start, claim.end)}

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from i2_hf.claims.sentences import Overlap
-from i2_hf.claims.transcript import TokenSpan
+from i2_hf.claims.claim import Claim, Completion
+from i2_hf.claims.overlap import Overlap
+from i2_hf.errors import DataError
 
 STATE_TYPES = ("residual", "attention", "feed_forward")
 POSITIONS = ("prompt", "answer_last", "answer_mean")
@@ -22,8 +23,12 @@ STATISTICS = (
     "entropy_first",
     "length",
 )
-# A probe for sentences also reads how far each repeats the words of its prompt.
-SENTENCE_STATISTICS = (*STATISTICS, *Overlap._fields)
+# A probe for an answer's parts also reads how far each repeats the words of its prompt.
+PART_STATISTICS = (*STATISTICS, *Overlap._fields)
+NOT_FINITE = (
+    "The language model's states are not finite, so there is no confidence to give. "
+    "float16 can overflow: load the model in bfloat16 or float32."
+)
 _LOWEST_LOGPROB = -1e4  # in place of -inf, for a token that the model rules out
 
 
@@ -34,7 +39,7 @@ class FeatureSpec:
     positions: tuple[str, ...]
     layers: tuple[int, ...]
     state_types: tuple[str, ...]
-    sentences: bool = False  # whether an answer has a row for each sentence, after its own
+    kinds: tuple[str, ...] = ()  # of the parts that are read beside the whole answer
 
     @property
     def reads_answer(self) -> bool:
@@ -42,7 +47,7 @@ class FeatureSpec:
 
     def holds(self, other: "FeatureSpec") -> bool:
         within = all(set(wanted) <= set(held) for held, wanted in self._axes(other))
-        return within and self.sentences == other.sentences
+        return within and self.kinds == other.kinds
 
     def select(self, states: Tensor, other: "FeatureSpec") -> Tensor:
         """Cut `states` (..., positions, layers, state types, hidden) down to those of `other`."""
@@ -60,27 +65,31 @@ class FeatureSpec:
 
 
 class Features(NamedTuple):
-    """The input of a probe: a row for each span."""
+    """The input of a probe: a row for each claim."""
 
     states: Tensor  # (rows, positions, layers, state types, hidden)
-    statistics: Tensor  # (rows, len(STATISTICS)), or of SENTENCE_STATISTICS
+    statistics: Tensor  # (rows, len(STATISTICS)), or of PART_STATISTICS
 
     @classmethod
     def concat(cls, parts: Sequence["Features"]) -> Self:
         return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
-    def rows(self, index: slice | Tensor) -> "Features":
-        return Features(self.states[index], self.statistics[index])
-
     def cpu(self) -> "Features":
         return Features(self.states.cpu(), self.statistics.cpu())
 
     def statistic(self, name: str) -> Tensor:
-        return self.statistics[:, SENTENCE_STATISTICS.index(name)]
+        return self.statistics[:, PART_STATISTICS.index(name)]
 
     @property
     def empty(self) -> Tensor:
         return self.statistic("length") == 0
+
+
+class PooledAnswer(NamedTuple):
+    """What the scorer takes."""
+
+    completion: Completion
+    features: Features  # a row for each of `completion.claims`
 
 
 class Step(NamedTuple):
@@ -88,7 +97,7 @@ class Step(NamedTuple):
 
     states: Tensor  # (layers, state types, hidden)
     entropy: float
-    token: int
+    token: int | None  # None for a step after the last token, which only gives that token's states
     logprob: float
 
 
@@ -111,14 +120,14 @@ class Trace(NamedTuple):
         cuts = tuple(cut - start for cut in self.cuts[first : last + 1])
         return Trace(self.states[first : last + 1], entropies, logprobs, cuts, self.sums[first:last])
 
-    def pool(self, positions: Sequence[str], sentences: Sequence[TokenSpan] | None = None) -> Features:
-        """A row of features for all the tokens, and after it one for each of `sentences`."""
-        parts = [self, *(self.window(span.start, span.end) for span in sentences or ())]
-        states = torch.stack([_pooled_states(part, positions, self.states[0]) for part in parts])
-        statistics = torch.stack([_statistics(part) for part in parts])
-        if sentences is not None:
-            overlaps = [(0.0,) * len(Overlap._fields), *(span.overlap for span in sentences)]
-            statistics = torch.cat([statistics, statistics.new_tensor(overlaps)], dim=1)
+    def pool(self, spec: FeatureSpec, claims: Sequence[Claim]) -> Features:
+        """A row of features for each of `claims`."""
+        windows = [self.window(claim.start, claim.end) for claim in claims]
+        states = torch.stack([_pooled_states(window, spec.positions, self.states[0]) for window in windows])
+        statistics = torch.stack([_statistics(window) for window in windows])
+        if spec.kinds:
+            overlaps = statistics.new_tensor([claim.overlap for claim in claims])
+            statistics = torch.cat([statistics, overlaps], dim=1)
         return Features(states, statistics)
 
 
@@ -173,3 +182,16 @@ def distribution(logits: Tensor) -> tuple[Tensor, Tensor]:
     logprobs.sub_(logprobs.amax(-1, keepdim=True)).add_(probabilities.amax(-1, keepdim=True).log())
     # A masked token adds 0 * -inf.
     return logprobs, -probabilities.mul_(logprobs).nansum(-1)
+
+
+def concatenate(parts: Iterable[Tensor]) -> Tensor:
+    """`torch.cat` for the results of many batches, which lets go of each at once.
+
+    Small tensors that outlive their batch fragment the heap: kept in a list, those of 20,000 rows cost 2 GB.
+    """
+    buffer, last = bytearray(), None
+    for last in parts:
+        buffer += last.detach().cpu().numpy().tobytes()
+    if last is None:
+        raise DataError("There are no rows.")
+    return torch.frombuffer(buffer, dtype=last.dtype).view(-1, *last.shape[1:]).to(last.device)

@@ -1,26 +1,14 @@
 """What the model returns."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 from transformers.utils import ModelOutput
 
-from i2_hf.claims.transcript import Completion
-from i2_hf.data.example import Span
-from i2_hf.probe.scorer import Confidences, SentenceConfidences
-
-
-@dataclass(frozen=True)
-class Sentence:
-    """One sentence of an answer. `answer.text[start:end]` is its `text`."""
-
-    text: str
-    start: int
-    end: int
-    confidence: float
-    flagged: bool  # up to the certified threshold; without one, under a confidence of 0.5
+from i2_hf.claims.kinds import KINDS
+from i2_hf.claims.sentences import Sentence
+from i2_hf.probe.caveats import Caveat
 
 
 @dataclass(frozen=True)
@@ -28,34 +16,35 @@ class Answer:
     """An answer, and how likely it is to be right."""
 
     text: str  # kept when the model abstains, too
-    confidence: float
-    abstained: bool  # False without a threshold
+    confidence: float | None  # None where a number would mean nothing; `warnings` says why
+    abstained: bool  # False without a threshold. With one, True for an answer that has no confidence.
     logprob: float  # the language model's own, summed over the answer
     truncated: bool  # whether the length limit cut the answer off
     sentences: list[Sentence] | None = field(default=None, hash=False)  # from a probe for sentences
-    warnings: tuple[str, ...] = ()  # why this confidence may be off
+    warnings: tuple[Caveat, ...] = ()  # strings, each with a `.code`
+    target: Literal["truth", "support"] = "truth"  # whether it is right, or whether the evidence says so
+    certified: bool = False  # whether the probe's risk guarantee covers this answer
+    novelty: int = field(default=0, repr=False)  # 0 for a familiar question, 1 for an unusual one, 2 beyond
 
 
-def answer_at(confidences: Confidences, row: int, text: str, completion: Completion) -> Answer:
-    own = confidences.sentences[row] if confidences.sentences else None
-    return Answer(
-        text=text,
-        confidence=float(confidences.confidence[row]),
-        abstained=confidences.abstained is not None and bool(confidences.abstained[row]),
-        logprob=float(confidences.statistic("logprob_sum")[row]),
-        truncated=not completion.stopped,
-        sentences=None if own is None else sentences_of(text, completion.offsets(text), own),
-    )
+def confidence_fields(answer: Answer) -> dict[str, Any]:
+    """For JSON: what every route says of an answer."""
+    fields = {name: getattr(answer, name) for name in ("confidence", "abstained", "target", "certified")}
+    fields["warnings"] = list(map(str, answer.warnings))
+    fields["warning_codes"] = [caveat.code for caveat in answer.warnings]
+    for kind in KINDS.values():
+        if (parts := getattr(answer, kind.field)) is not None:
+            fields[kind.field] = list(map(asdict, parts))
+    return fields
 
 
-def sentences_of(text: str, offsets: Sequence[Span], scored: SentenceConfidences) -> list[Sentence]:
-    rows = zip(offsets, scored.confidence.tolist(), scored.flagged.tolist(), strict=True)
-    return [Sentence(text[start:end], start, end, *values) for (start, end), *values in rows]
-
-
-def answer_fields(answer: Answer) -> dict[str, object]:
-    """For JSON. The last two fields are there only when they hold something."""
-    return {name: value for name, value in asdict(answer).items() if value not in (None, ())}
+def answer_fields(answer: Answer) -> dict[str, Any]:
+    return {
+        "text": answer.text,
+        **confidence_fields(answer),
+        "logprob": answer.logprob,
+        "truncated": answer.truncated,
+    }
 
 
 @dataclass
@@ -63,12 +52,14 @@ class GenerateOutput(ModelOutput):
     """The stock pipeline copies each tensor of this into its records, and skips the unset ones."""
 
     sequences: Tensor | None = None
-    confidence: Tensor | None = None  # (rows,), float32
+    confidence: Tensor | None = None  # (rows,), float32; NaN where there is none
     abstained: Tensor | None = None  # (rows,), once a threshold is set
+    certified: Tensor | None = None  # likewise
+    answers: list[Answer] | None = None  # each row's, with its `target` and `warnings`
     token_confidence: Tensor | None = None  # (rows, new tokens), on request
     # From a probe for sentences. Offsets are into the new tokens, decoded without special ones.
     sentences: list[list[Sentence]] | None = None
-    sentence_table: Tensor | None = None  # the same for the pipeline, which passes on only tensors
+    encoded_answers: Tensor | None = None  # `answers` for the pipeline, which passes on only tensors
 
     # The language model's own fields, with `return_dict_in_generate=True`.
     sequences_scores: Tensor | None = None
@@ -89,8 +80,10 @@ class ForwardOutput(ModelOutput):
     past_key_values: Any = None
     hidden_states: Any = None
     attentions: Any = None
-    confidence: Tensor | None = None  # (rows,), float32
+    confidence: Tensor | None = None  # (rows,), float32; NaN where there is none
     abstained: Tensor | None = None  # (rows,), once a threshold is set
+    certified: Tensor | None = None  # likewise
+    answers: list[Answer] | None = None  # each row's, with its `target` and `warnings`
     sentences: list[list[Sentence]] | None = None  # offsets are into the decoded answer
 
 

@@ -12,15 +12,26 @@ from i2_hf.backends.generation import PLAIN_SETTINGS, explicit_settings, stops_f
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.backends.sampling import Sampling
-from i2_hf.claims.transcript import Completion
-from i2_hf.data.example import LONG_ANSWER, SHORT_ANSWER, Example
+from i2_hf.claims.claim import Completion
+from i2_hf.claims.evidence import Evidence, find_evidence
+from i2_hf.claims.overlap import Vocabulary, terms
+from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.errors import ContextError, SettingError
 from i2_hf.probe.configuration import InternalInspectorConfig
-from i2_hf.prompting.prompts import Prompt, Prompter, PromptSettings, base_template, default_prompt
+from i2_hf.prompting.prompts import (
+    THINKING_TOKENS,
+    Prompt,
+    Prompter,
+    PromptSettings,
+    base_template,
+    default_prompt,
+    main_prompt,
+)
 
 # Smaller models are near chance when asked for a letter, so they choose by likelihood.
 _LETTERS_FROM_PARAMETERS = 3e9
 _LEAST_ROOM = 16
+_NEUTRAL_QUESTION = "What does the text say?"
 # Settings that choose how to sample or what to return, or that a request has fields of its own for.
 _NOT_FOR_GREEDY = {
     *("do_sample", "temperature", "top_k", "top_p", "top_h", "min_p", "typical_p"),
@@ -50,16 +61,19 @@ class RequestBuilder:
         self.config, self.reader, self.tokenizer = config, reader, tokenizer
         self.max_new_tokens, self._prompts = max_new_tokens, {**(config.prompts or {}), **(prompts or {})}
         self._prompters: dict[str, Prompter] = {}
+        self.checks_support = bool(
+            config.sentences and config.training and config.training["target"] == "support"
+        )
 
         # `generate` reads the same two configs, so that every route gives one answer.
         own, saved = (explicit_settings(one) for one in (reader.model.generation_config, generation_config))
         settings = own | saved
         if settings.get("eos_token_id") is None:
             settings["eos_token_id"] = tokenizer.eos_token_id
-        trained = main_prompt(config)
+        trained = main_prompt(config.prompts)
         if trained and settings.get("stop_strings") == _stop_strings(trained, own):
             settings["stop_strings"] = own.get("stop_strings")  # Each task has those of its own prompt.
-        self.stops = stops_for(settings, tokenizer, config.sentences)
+        self.stops = stops_for(settings, tokenizer, reader.spec.kinds)
         self._settings = {
             k: v for k, v in settings.items() if k not in _NOT_FOR_GREEDY and v != PLAIN_SETTINGS.get(k)
         }
@@ -78,24 +92,23 @@ class RequestBuilder:
 
     def request(self, example: Example) -> Request:
         prompter, limit = self.prompter(example.task), self.reader.context_length
-        prompt, undated, settings = (
-            prompter.encode(example),
-            prompter.encode_undated(example),
-            prompter.prompt,
-        )
+        prompt, undated = prompter.encode(example), prompter.encode_undated(example)
+        stops = replace(self.stops, evidence=self.evidence(example))
         request: Request
         if example.response is not None:
             tokens = prompter.encode_answer(example, example.response)
-            completion = replace(self.stops, strings=()).complete(prompt, tokens)
-            request = Replay(prompt, replace(completion, stopped=True), undated_prompt=undated)
+            completion = replace(stops, strings=()).complete(prompt, tokens)
+            request = Replay(
+                prompt, replace(completion, stopped=not example.truncated), undated_prompt=undated
+            )
         elif self.chooses(example.task):
             options = [prompter.encode_answer(example, as_reply(c)) for c in example.choices]
             request = Choose(prompt, options, list(map(len, example.choices)), undated_prompt=undated)
         else:
             stops = replace(
-                self.stops, strings=tuple(dict.fromkeys([*settings.stop_strings, *self.stops.strings]))
+                stops, strings=tuple(dict.fromkeys([*prompter.prompt.stop_strings, *stops.strings]))
             )
-            most = settings.max_new_tokens
+            most = self.length_limit(example)
             if example.task == LONG_ANSWER and limit and self.max_new_tokens is None:
                 most = min(most, max(_LEAST_ROOM, limit - len(prompt)))  # It is a ceiling, not a need.
             request = Write(prompt, stops, most, settings=self._settings, undated_prompt=undated)
@@ -107,6 +120,26 @@ class RequestBuilder:
                 f"{'its passages' if example.context else 'it'}, or lower max_new_tokens."
             )
         return request
+
+    def length_limit(self, example: Example) -> int:
+        """A chat can turn thinking on or off, as with "/no_think". The default limit follows that."""
+        prompter = self.prompter(example.task)
+        limit = prompter.prompt.max_new_tokens
+        if self.max_new_tokens is not None or "max_new_tokens" in (self.config.prompt or {}):
+            return limit
+        if prompter.thinks(example):
+            return limit if prompter.thinks(Example("?")) else limit + THINKING_TOKENS
+        return limit - THINKING_TOKENS if limit > THINKING_TOKENS and prompter.thinks(Example("?")) else limit
+
+    def evidence(self, example: Example) -> Evidence | None:
+        """For a probe that checks support. Its model would take any text of the prompt for a source."""
+        if not self.checks_support or not (passages := "\n\n".join(find_evidence(example))):
+            return None
+        said = (terms(text) for text in (example.question, *(turn["content"] for turn in example.history)))
+        if not (hearsay := set().union(*said) - terms(passages)):
+            return None
+        prompt = self.prompter(example.task).encode(Example(_NEUTRAL_QUESTION, context=passages))
+        return Evidence(prompt, Vocabulary(self.tokenizer.decode(prompt)), hearsay)
 
     def requests(self, example: Example, wanted: Sequence[Sampling | None]) -> list[Request]:
         """One for each of `wanted`, where None is greedy."""
@@ -127,33 +160,16 @@ class RequestBuilder:
             return Prompt(**self._prompts[task])
         small = self.reader.model.num_parameters() < _LETTERS_FROM_PARAMETERS and not self.config.sentences
         settings = {"choose_by": "likelihood" if small else "letter", **(self.config.prompt or {})}
-        return default_prompt(task, base_template(self.tokenizer), **settings)
+        prompt = default_prompt(task, base_template(self.tokenizer), **settings)
+        if "max_new_tokens" not in settings and Prompter(prompt, self.tokenizer).thinks(Example("?")):
+            return replace(prompt, max_new_tokens=prompt.max_new_tokens + THINKING_TOKENS)
+        return prompt
 
 
 def samplings(example: Example, temperature: float, count: int, seed: int) -> list[Sampling]:
     """The question and `seed` decide each one, so that asking for more keeps the first ones."""
     digests = (hashlib.sha256(f"{seed} {example.identity} {n}".encode()).hexdigest() for n in range(count))
     return [Sampling(temperature, int(digest[:15], 16)) for digest in digests]
-
-
-def main_prompt(config: InternalInspectorConfig) -> Prompt | None:
-    """The trained prompt that a plain chat message gets."""
-    prompts = config.prompts or {}
-    tasks = sorted(prompts, key=lambda task: (task != LONG_ANSWER, task != SHORT_ANSWER, task))
-    return Prompt(**prompts[tasks[0]]) if tasks else None
-
-
-def prompted_tokenizer(tokenizer: Any, config: InternalInspectorConfig) -> Any:
-    """A copy of `tokenizer` whose chat template prompts as the training questions were."""
-    if tokenizer is None or (prompt := main_prompt(config)) is None:
-        return tokenizer
-    tokenizer, template = copy.deepcopy(tokenizer), Prompter(prompt, tokenizer).chat_template
-    named = tokenizer.chat_template
-    tokenizer.chat_template = named | {"default": template} if isinstance(named, dict) else template
-    tokenizer.padding_side = "left"
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
-    return tokenizer
 
 
 def training_generation_config(current: GenerationConfig, reader: StateReader) -> GenerationConfig:

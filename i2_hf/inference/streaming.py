@@ -1,11 +1,104 @@
-"""Hand an answer to another thread while it is written."""
+"""An answer's text, running confidence and sentences while it is written, at a fixed cost for each token."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import takewhile
 from queue import SimpleQueue
+from threading import Event
 
-from i2_hf.inference.live import Piece
-from i2_hf.inference.outputs import Sentence
+import numpy as np
+
+from i2_hf.claims.claim import Completion
+from i2_hf.claims.sentences import Sentence
+from i2_hf.data.example import Example
+from i2_hf.features.accumulator import Accumulator
+from i2_hf.inference.assessor import Assessor
+from i2_hf.inference.outputs import Answer
+from i2_hf.probe.caveats import Voids, voided
+from i2_hf.probe.configuration import feature_spec
+
+_START_SECONDS = 1  # for a thread that uses a streamer again to reach `generate`
+
+
+class Progress(tuple[str, float | None]):
+    """`(new text, confidence of the answer so far)`. `.sentences` has those that it shows to have ended."""
+
+    sentences: Sequence[Sentence]
+
+    def __new__(cls, text: str, confidence: float | None, sentences: Sequence[Sentence] = ()) -> "Progress":
+        progress = super().__new__(cls, (text, confidence))
+        progress.sentences = sentences
+        return progress
+
+
+class AnswerStream:
+    """What is new in one answer after each step. Its pieces add up to the finished `Answer`."""
+
+    def __init__(self, assessor: Assessor, example: Example) -> None:
+        self._assessor, self._scorer = assessor, assessor.scorer
+        self._spec = feature_spec(assessor.scorer.config)
+        self._has_numbers = voided(assessor.prompt_caveats(example)) < Voids.PARTS
+        self._picked: tuple[Completion, str, int] | None = None  # the answer, its text, and its settled parts
+        self._text, self._tokens, self._confidence = "", 0, math.nan  # as sent so far
+        self._scores = np.zeros((0, 2))  # the logit and the confidence of each part that has been sent
+
+    def at_once(self, accumulator: Accumulator) -> Progress | None:
+        """The text as soon as it is picked, without a running confidence."""
+        transcript = accumulator.transcript
+        if transcript.undecided:
+            return None
+        answer = accumulator.completion()
+        parts = tuple(transcript.settled)
+        settled = replace(
+            answer, end=answer.start + max((part.end for part in parts), default=0), parts=parts
+        )
+        progress = self._progress(accumulator, settled, transcript.answer, len(parts), running=False)
+        return progress if progress[0] or progress.sentences else None
+
+    def with_confidence(self, accumulator: Accumulator) -> Progress | None:
+        """The text comes one step after it was picked, when its states exist."""
+        transcript, before = accumulator.transcript, self._picked
+        answer = accumulator.completion()
+        is_new = answer.end > max(answer.start, self._tokens) and not transcript.undecided
+        self._picked = (answer, transcript.answer, len(transcript.settled)) if is_new else None
+        self._tokens = answer.end if is_new else self._tokens
+        return self._progress(accumulator, *before, running=True) if before else None
+
+    def rest(self, answer: Answer) -> Progress:
+        """What is left to tell of the finished answer."""
+        sentences = (answer.sentences or [])[len(self._scores) :]
+        return Progress(answer.text[len(self._text) :], answer.confidence, sentences)
+
+    def has_told(self, answer: Answer) -> bool:
+        rest = self.rest(answer)
+        is_same = answer.confidence is not None and abs(answer.confidence - self._confidence) < 1e-4
+        return is_same and not rest[0] and not rest.sentences
+
+    def _progress(
+        self, accumulator: Accumulator, answer: Completion, text: str, settled: int, running: bool
+    ) -> Progress:
+        new_text = text[len(self._text) :]
+        self._text += new_text
+        self._confidence, sent = math.nan, len(self._scores)
+        unsent = answer.parts[sent:] if self._spec.kinds else answer.claims * running
+        # A part with a prompt of its own is read once the answer is whole, and those after it wait.
+        claims = list(takewhile(lambda claim: claim.prompt is None, unsent))
+        has_numbers = self._has_numbers and not self._assessor.is_too_long(len(answer.content))
+        sentences: list[Sentence] = []
+        known = self._scores
+        if has_numbers and claims and (trace := accumulator.trace(answer)):
+            scores = self._scorer.score_claims(claims, trace.pool(self._spec, claims))
+            known = np.vstack([known, np.column_stack([scores.logit, scores.confidence])])
+            if ended := claims[: max(0, settled - sent)]:
+                offsets = accumulator.completion().offsets(accumulator.transcript.answer)[sent:]
+                sentences = self._assessor.results(text, ended, offsets, scores)["sentences"]
+                self._scores = known[: sent + len(ended)]
+        if not (running and has_numbers and len(known) == sent + len(unsent)):
+            return Progress(new_text, None, sentences)
+        self._confidence = self._scorer.combine(*known.T)[1] if self._spec.kinds else float(known[0, 1])
+        return Progress(new_text, self._confidence, sentences)
 
 
 class ConfidenceStreamer:
@@ -25,20 +118,27 @@ class ConfidenceStreamer:
 
     def __init__(self) -> None:
         self.sentences: list[Sentence] = []
-        self.queue: SimpleQueue[Piece | BaseException | None] = SimpleQueue()
+        self.queue: SimpleQueue[Progress | BaseException | None] = SimpleQueue()
+        self.unread = Event()  # whether an answer is expected, under way or waiting
+        self.unread.set()
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[Progress]:
+        if self.queue.empty() and not self.unread.wait(_START_SECONDS):
+            return
         self.sentences = []
-        while (item := self.queue.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
+        while isinstance(item := self.queue.get(), Progress):
             self.sentences += item.sentences
             yield item
+        self.unread.clear()
+        if item is not None:
+            raise item
 
 
 @contextmanager
 def ending(streamer: object) -> Iterator[None]:
     """However the block ends, so does `streamer`. Those of `transformers` end only on success."""
+    if isinstance(streamer, ConfidenceStreamer):
+        streamer.unread.set()
     try:
         yield
     except BaseException as error:

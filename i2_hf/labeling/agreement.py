@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+from i2_hf.claims.overlap import STOP_WORDS
 from i2_hf.claims.sentences import split_sentences
 from i2_hf.claims.thinking import final_answer
 from i2_hf.data.example import YES_NO, Example
@@ -17,15 +18,6 @@ from i2_hf.labeling.graders.text import words
 _DEFAULT_SAMPLES = 4
 # A question of more words holds passages or instructions, and an answer may well come from those.
 _LONGEST_QUESTION = 60
-_FILLERS = frozenset(
-    words(
-        "a an the and or but if so as than then that this these those there here of in on at to from by "
-        "for with about into i me my you your he him his she her it its we our they them their who whom "
-        "which what when where why how is are was were be been being am do does did has have had will "
-        "would can could should also very just some such called known named name answer question correct "
-        "sure certainly course based according given passage hope help"
-    )
-)
 
 
 class Agreement(Labeler):
@@ -45,7 +37,7 @@ class Agreement(Labeler):
 
 def telling_words(text: str) -> set[str]:
     """The words that say something. Wrong answers, too, share their filler words."""
-    return set(words(text)) - _FILLERS
+    return set(words(text)) - STOP_WORDS
 
 
 def _asked_words(question: str) -> set[str]:

@@ -58,6 +58,10 @@ class Labeler(ABC):
         """Whether it could label an answer to `example`, had that no reference."""
         return not self.needs_references
 
+    def uses_evidence(self, example: Example) -> bool:
+        """Whether its label says that the evidence supports the answer, and not that it is true."""
+        return False
+
     @abstractmethod
     def label(self, responses: Sequence[Response], cache: Path, device: str | None) -> list[Label | None]:
         """None where it cannot tell. Costly verdicts are kept in the folder `cache`, as they come.

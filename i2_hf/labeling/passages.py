@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+from i2_hf.claims.evidence import find_evidence
 from i2_hf.claims.sentences import split_sentences
 from i2_hf.data.example import Example
 from i2_hf.errors import DataWarning
@@ -13,8 +14,7 @@ from i2_hf.labeling.graders import Grader
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.labeling.verdicts import Verdict, cached_verdicts
 
-# In words. A shorter answer is no statement without its question, and a shorter chat holds no passage.
-_SHORTEST_STATEMENT, _SHORTEST_PASSAGE = 6, 20
+_SHORTEST_STATEMENT = 6  # words. A shorter answer is no statement without its question.
 _PAIRS_AT_ONCE = 64
 
 
@@ -24,6 +24,9 @@ class Passages(Labeler):
 
     def can_label(self, example: Example) -> bool:
         return bool(_passages(example))
+
+    def uses_evidence(self, example: Example) -> bool:
+        return not example.references
 
     def label(self, responses: Sequence[Response], cache: Path, device: str | None) -> list[Label | None]:
         if device:
@@ -35,13 +38,6 @@ class Passages(Labeler):
 
     def _by_passages(self, responses: list[Response], cache: Path) -> list[Label | None]:
         asked = [(_passages(response.example), _claims(response)) for response in responses]
-        if chats := sum(self.can_label(one.example) and not one.example.context for one in responses):
-            warnings.warn(
-                f"{chats:,} rows have no column of passages, so their answers are checked against the "
-                "system, user and tool messages before them. Name such a column with --context-column.",
-                DataWarning,
-                stacklevel=2,
-            )
         pairs = [(passages, claim) for passages, parts in asked if passages for own in parts for claim in own]
         found = cached_verdicts(cache, self.nli.identity, pairs, self._decide, "Checking")
         if too_long := found.count(None):
@@ -64,12 +60,7 @@ class Passages(Labeler):
 
 
 def _passages(example: Example) -> str:
-    """A logged chat has them somewhere in what its writer was given."""
-    if example.context or example.response is None:
-        return example.context or ""
-    given = [turn.get("content") or "" for turn in example.history if turn["role"] != "assistant"]
-    text = "\n".join([*given, example.question])
-    return text if len(text.split()) >= _SHORTEST_PASSAGE else ""
+    return "\n".join(find_evidence(example))
 
 
 def _claims(response: Response) -> list[list[str]]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from i2_hf.collection.answering import answer_rows
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TESTING, Data, load_data
 from i2_hf.errors import DataError, DataWarning, SettingError
-from i2_hf.evaluation.evaluate import answer_rows
 from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.saving import save_method
 from i2_hf.modeling import InternalInspectorForCausalLM

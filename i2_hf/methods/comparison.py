@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from i2_hf.backends.hooks import watch
+from i2_hf.collection.answering import labeler_for
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.collection.splitting import plan_splits
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.errors import DataError, DataWarning, DriftWarning, SettingError
-from i2_hf.evaluation.evaluate import labeler_for
 from i2_hf.labeling.graders import GraderFunction
 from i2_hf.methods import Method, Prediction, check_name, create_method, known_names
 from i2_hf.methods.probes import saved_probe
@@ -179,7 +179,7 @@ def _reading_for(
     """A stand-in for `model` that asks as it does, and reads all that `methods` read."""
     specs = [asdict(spec) for spec in (model.reader.spec, *(m.states_needed() for m in methods)) if spec]
     axes: dict[str, Any] = {
-        axis: [value for spec in specs for value in spec[axis]] for axis in specs[0] if axis != "sentences"
+        axis: [value for spec in specs for value in spec[axis]] for axis in specs[0] if axis != "kinds"
     }
     wide = type(model).from_base_model(
         model.language_model, model.tokenizer, prompt=model.config.prompt, sentences=sentences, **axes

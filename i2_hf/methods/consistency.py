@@ -12,9 +12,9 @@ import torch
 from scipy.stats import entropy
 from torch import Tensor
 
-from i2_hf.backends.decoding import decode, trace_options
-from i2_hf.backends.reader import whole
+from i2_hf.backends.batched import decode, trace_options
 from i2_hf.backends.requests import Choose, Replay
+from i2_hf.claims.claim import whole
 from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import SettingError

@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from i2_hf.backends import kv_cache
+from i2_hf.backends.batched import trace_options
 from i2_hf.backends.batching import gather, pad_left
-from i2_hf.backends.decoding import trace_options
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, replay_of
 from i2_hf.backends.runner import Caching
@@ -36,11 +36,11 @@ def builder_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> Reque
 def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
     """`rows` with the states that `model` reads. Those not in the cache cost one forward pass."""
     spec = model.reader.spec
-    if spec.sentences != rows.spec.sentences:
+    if spec.kinds != rows.spec.kinds:
         kinds = {True: "sentences", False: "whole answers"}
         raise DataError(
-            f"The probe is for {kinds[spec.sentences]}, and these rows were collected for "
-            f"{kinds[rows.spec.sentences]}. Use data of its own kind."
+            f"The probe is for {kinds[bool(spec.kinds)]}, and these rows were collected for "
+            f"{kinds[bool(rows.spec.kinds)]}. Use data of its own kind."
         )
     if all(row.stored.spec.holds(spec) for row in rows.rows):
         return rows.reading(spec)

@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 
 from i2_hf.backends.identity import check_match
+from i2_hf.collection.answering import answer_rows
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.errors import DataError, SettingError
-from i2_hf.evaluation.evaluate import answer_rows
 from i2_hf.features.trace import FeatureSpec
 from i2_hf.methods.base import Splits
 from i2_hf.methods.passes import with_states
@@ -39,7 +39,7 @@ class ProbeMethod(Ranker):
         return answer_rows(self.inspector, self._load(data, **reading))
 
     def rank(self, rows: StateDataset) -> Floats:
-        return self.inspector.scorer.score(with_states(self.inspector, rows).features()).logit
+        return self.inspector.scorer.score(with_states(self.inspector, rows).pooled()).logit
 
     def calibrate(self, rows: StateDataset) -> None:
         """The Trainer has done it."""
@@ -69,7 +69,7 @@ class TrainedProbe(ProbeMethod):
     def train(self, splits: Splits) -> None:
         if self.inspector.config.training:
             del self.inspector
-        if splits["train"].spec.sentences:
+        if splits["train"].spec.kinds:
             read_sentences(self.inspector)
         readable = {name: with_states(self.inspector, rows) for name, rows in splits.items()}
         train_quietly(self.inspector, readable, **self._arguments)

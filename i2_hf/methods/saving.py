@@ -12,9 +12,10 @@ from pydantic import TypeAdapter
 from safetensors.numpy import load_file, save_file
 from typing_extensions import TypedDict
 
-from i2_hf.backends.identity import ModelRecord, check_match, describe
+from i2_hf.backends.identity import check_match, describe
 from i2_hf.errors import FormatError, NotFoundError, OverwriteError, SettingError
 from i2_hf.runtime.files import files_in, locked, replace_files
+from i2_hf.runtime.model_record import ModelRecord
 from i2_hf.storage.layout import read_settings
 from i2_hf.storage.protection import check_folder
 

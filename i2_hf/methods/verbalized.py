@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from i2_hf.backends.decoding import decode
+from i2_hf.backends.batched import decode
 from i2_hf.backends.requests import Write
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example

@@ -29,7 +29,8 @@ class Certificate:
 
 
 def check_guarantee(max_risk: float | None, probability: float) -> None:
-    for name, value in (("max_risk", max_risk), ("probability", probability)):
+    """A `max_risk` of 1 asks for no threshold."""
+    for name, value in (("max_risk", None if max_risk == 1 else max_risk), ("probability", probability)):
         if value is not None and not 0 < value < 1:
             raise SettingError(f"{name} lies between 0 and 1, such as 0.2 for 20%; got {value}.")
 

@@ -1,18 +1,18 @@
 """Everything about a probe except its weights."""
 
+from importlib import import_module
 from typing import Any
 
-from transformers import PreTrainedConfig
+from transformers import AutoConfig, PreTrainedConfig
 
-from i2_hf.backends.identity import ModelRecord
+from i2_hf.claims.claim import SENTENCE
 from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
 from i2_hf.probe.calibration import check_method
-from i2_hf.probe.record import Abstention, Calibration, Training, with_defaults, with_rivals
+from i2_hf.probe.record import FORMAT_VERSION, Abstention, Calibration, Training, migrate
 from i2_hf.prompting.prompts import PromptSettings, default_prompt
-
-FORMAT_VERSION = 2
+from i2_hf.runtime.model_record import ModelRecord
 
 # The middle of the network, a little past it, says most about whether an answer is right.
 _DEFAULT_DEPTHS = (0.5, 0.6, 0.7)
@@ -116,11 +116,13 @@ class InternalInspectorConfig(PreTrainedConfig):
             )
         if self.language_model:
             self.layers = _layer_numbers(self.layers, self.language_model["num_hidden_layers"])
-        if isinstance(self.training, dict):
-            self.training = with_defaults(self.training)
-        if self.results and "baseline" in self.results and "rivals" not in self.results:
-            self.results = with_rivals(self.results)
         super().__post_init__(**kwargs)
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        # The Auto classes read a config before they look for its model, so that need not load any sooner.
+        import_module("i2_hf.modeling")
+        return super().from_dict(migrate(config_dict), **kwargs)
 
     @property
     def state_shape(self) -> tuple[int, int, int, int]:
@@ -134,7 +136,8 @@ class InternalInspectorConfig(PreTrainedConfig):
 def feature_spec(config: InternalInspectorConfig) -> FeatureSpec:
     """The prompt's states always come first: the forecast and the familiarity check read them."""
     positions = tuple(dict.fromkeys(["prompt", *config.positions]))
-    return FeatureSpec(positions, tuple(config.layers), tuple(config.state_types), config.sentences)
+    kinds = (SENTENCE,) if config.sentences else ()
+    return FeatureSpec(positions, tuple(config.layers), tuple(config.state_types), kinds)
 
 
 def with_preset(preset: str = "default", **settings: Any) -> dict[str, Any]:
@@ -177,3 +180,6 @@ def _layer_numbers(layers: Any, depth: int) -> list[int]:
             f"layers; got {layers!r}."
         )
     return sorted({number % depth for number in numbers})
+
+
+AutoConfig.register(InternalInspectorConfig.model_type, InternalInspectorConfig)

@@ -8,7 +8,9 @@ _COMPONENTS, _FOLDS = 16, 5
 _UNUSUAL_SHARE = 0.05
 # A warning needs clearly more than this share of unusual rows, and 5% are by construction.
 _TOLERATED_SHARE, _SIGNIFICANCE = 0.15, 0.01
+_FEWEST_ROWS = 20  # Fewer may well be one chat, which is ordinary use.
 _FAR = 1.25
+FAR_OUT = 2  # the highest level
 
 
 class Familiarity(nn.Module):
@@ -57,6 +59,6 @@ class Familiarity(nn.Module):
 def looks_unfamiliar(levels: list[int]) -> bool:
     """Whether rows with these `Familiarity` levels are, as a whole, of another kind."""
     unusual = sum(level > 0 for level in levels)
-    if not unusual:
+    if len(levels) < _FEWEST_ROWS or not unusual:
         return False
-    return min(levels) == 2 or float(bdtrc(unusual - 1, len(levels), _TOLERATED_SHARE)) < _SIGNIFICANCE
+    return float(bdtrc(unusual - 1, len(levels), _TOLERATED_SHARE)) < _SIGNIFICANCE

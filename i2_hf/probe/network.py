@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from i2_hf.errors import SettingError
-from i2_hf.features.trace import SENTENCE_STATISTICS, STATISTICS, Features
+from i2_hf.features.trace import PART_STATISTICS, STATISTICS, Features
 from i2_hf.probe.configuration import InternalInspectorConfig, feature_spec
 from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.familiarity import Familiarity
@@ -59,7 +59,7 @@ class Probe(nn.Module):
         self.encoded_positions, self.logprob_weight = len(config.positions), config.logprob_weight
         self.length_power = config.length_power if "answer_mean" in config.positions else 0
         self.state_scaler = Standardizer(len(feature_spec(config).positions), *shape[1:])
-        statistics = SENTENCE_STATISTICS if config.sentences else STATISTICS
+        statistics = PART_STATISTICS if config.sentences else STATISTICS
         self.statistic_scaler = Standardizer(len(statistics))
         self.encoder = find_encoder(config.encoder)(config)
         self.unread_statistics = 0 if config.token_statistics else len(STATISTICS)

@@ -1,8 +1,17 @@
-"""What training writes into a probe's config. They are plain JSON, read as `config.calibration["probe"]`."""
+"""What training writes into a probe's config: plain JSON, which is migrated and checked once, on loading."""
 
+import hashlib
 from typing import Any, Literal, NotRequired
 
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic checks only this kind.
+
+from i2_hf.errors import FormatError
+from i2_hf.prompting.prompts import Prompt, PromptSettings
+from i2_hf.runtime.model_record import ModelRecord
+
+FORMAT_VERSION = 3
+Target = Literal["truth", "support", "agreement", "verdict"]
 
 
 class Scaling(TypedDict):
@@ -18,8 +27,8 @@ class Scaling(TypedDict):
     weight: NotRequired[float]
 
 
-Calibrated = Literal["probe", "sentence", "forecast", "logprob", "mean_logprob", "no_states", "word_overlap"]
-Calibration = dict[Calibrated, Scaling]
+# By what they scale: "probe" for the whole answer, each kind of part, "forecast", and each rival.
+Calibration = dict[str, Scaling]
 
 
 class Abstention(TypedDict):
@@ -33,48 +42,107 @@ class Abstention(TypedDict):
     coverage: float
     rows: int  # the independent questions or sources that certified it
     sentences: NotRequired[bool]
+    prompts: list[str]  # the `prompt_hash` of those rows
 
 
 class Training(TypedDict):
-    """What the probe was made for. Format version 1 has only the first six."""
+    """What the probe was made for."""
 
     data: list[str]
+    calibration_data: list[str]  # empty until it is calibrated again
     rows: int
+    pairs: int  # how many more answers were made up from the references
     grader: str
     marks: bool
-    calibration_data: NotRequired[list[str]]
-    own_system_messages: NotRequired[bool]
-    # The system messages that rows brought along. None if they were too many to tell a new one by.
-    system_messages: NotRequired[list[str] | None]
-    labels: NotRequired[dict[str, int]]  # how many training answers each source labelled
-    # What the confidence is the chance of.
-    target: NotRequired[Literal["truth", "support", "agreement", "verdict"]]
-    real_labels: NotRequired[bool]  # whether marks or references calibrated it
-    writers: NotRequired[list[str]]  # the other models whose answers it was trained to read
-    temperatures: NotRequired[list[float]]  # the lowest and the highest
-    longest_answer: NotRequired[int]  # in tokens
-    missing_states: NotRequired[dict[str, list[int]]]  # by state type, the layers that have none to read
-    pairs: NotRequired[int]  # how many answers were made up from the references
+    labels: dict[str, int]  # how many training answers each source labelled
+    target: Target  # what the confidence is the chance of
+    real_labels: bool  # whether marks or references calibrated it
+    writers: list[str]  # the other models whose answers it was trained to read
+    temperatures: list[float]  # the lowest and the highest
+    longest_answer: int | None  # in tokens
+    missing_states: dict[str, list[int]]  # by state type, the layers that have none to read
 
 
-def with_defaults(training: Training) -> Training:
-    """Fill in the fields that earlier releases did not write."""
-    defaults: Any = {
+@with_config(ConfigDict(strict=True, allow_inf_nan=False))
+class _Record(TypedDict):
+    format_version: int
+    weights_sha256: str
+    tokenizer_sha256: NotRequired[dict[str, str]]
+    base_model_name_or_path: str | None
+    base_model_revision: str | None
+    base_model_kwargs: NotRequired[dict[Literal["subfolder", "variant", "gguf_file"], str] | None]
+    language_model: ModelRecord
+    prompts: dict[str, PromptSettings] | None
+    training: Training | None
+    calibration: Calibration | None
+    abstention: Abstention | None
+
+
+def prompt_hash(task: str, system: str | None) -> str:
+    """Of a task and its system message, or None for any. Decoding can change spacing and case."""
+    letters = "*" if system is None else "".join(filter(str.isalnum, system.casefold()))
+    return hashlib.sha256(f"{task} {letters}".encode()).hexdigest()[:16]
+
+
+def migrate(saved: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a `config.json` of any version, as the latest has them."""
+    version = saved.get("format_version", FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION) or not saved.get("training"):
+        return saved
+    training, prompts = dict(saved["training"]), saved["prompts"] or {}
+    # Versions 1 and 2 held the text of users' system messages, and None if any would do.
+    systems = training.pop("system_messages", None) if training.pop("own_system_messages", False) else []
+    training.pop("system_messages", None)
+    # Version 1 recorded no lengths, but the model's own answers kept to the limit.
+    limit = max((prompt["max_new_tokens"] for prompt in prompts.values()), default=None)
+    lacking = {
         "calibration_data": [],
-        "labels": {"marks" if training.get("marks") else "references": training.get("rows")},
+        "pairs": 0,
+        "labels": {"marks" if training["marks"] else "references": training["rows"]},
         "target": "truth",
         "real_labels": True,
         "writers": [],
         "temperatures": [0.0, 0.0],
+        "longest_answer": None if training["marks"] else limit,
         "missing_states": {},
-        "pairs": 0,
     }
-    filled: Training = defaults | training
-    return filled
+    covered = [
+        prompt_hash(task, system)
+        for task, prompt in prompts.items()
+        for system in ([None] if systems is None else [prompt["system"], *systems])
+    ]
+    abstention = saved["abstention"] and saved["abstention"] | {"prompts": covered}
+    changed = {"format_version": FORMAT_VERSION, "training": lacking | training, "abstention": abstention}
+    if (results := saved["results"]) and "rivals" not in results:
+        # Version 1 has one rival, and keeps the gain over it with the probe's own figures.
+        rival = results["baseline"] | {"auroc_gain": results["auroc_gain"]}
+        rival["intervals"] = rival["intervals"] | {"auroc_gain": results["intervals"]["auroc_gain"]}
+        changed["results"] = results | {"rivals": {"logprob": rival}}
+    return saved | changed
 
 
-def with_rivals(results: dict[str, Any]) -> dict[str, Any]:
-    """Format version 1 has one rival, and keeps the gain over it with the probe's own figures."""
-    rival = results["baseline"] | {"auroc_gain": results["auroc_gain"]}
-    rival["intervals"] = rival["intervals"] | {"auroc_gain": results["intervals"]["auroc_gain"]}
-    return results | {"rivals": {"logprob": rival}}
+def check_record(saved: dict[str, Any]) -> None:
+    """Find the damage in a migrated `config.json` that would change a confidence without a word."""
+    try:
+        record = TypeAdapter(_Record).validate_python(saved)
+    except ValidationError as error:
+        [first, *_] = error.errors()
+        raise FormatError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    for settings in (record["prompts"] or {}).values():
+        Prompt(**settings)
+    calibration, threshold = record["calibration"] or {}, record["abstention"]
+    for name, scaling in calibration.items():
+        if not _rises(scaling):
+            raise FormatError(f"calibration.{name} is no rising map to a probability")
+    if record["training"] and not (record["prompts"] and "probe" in calibration):
+        raise FormatError("it is trained, and its prompts or its calibration are missing")
+    if threshold and not all(0 <= threshold[key] <= 1 for key in ("confidence", "max_risk", "probability")):
+        raise FormatError("abstention has a probability outside 0 to 1")
+
+
+def _rises(scaling: Scaling) -> bool:
+    if scaling["method"] != "isotonic":
+        return scaling["method"] == "platt" and scaling["slope"] > 0
+    x, y, weight = scaling["x"], scaling["y"], scaling["weight"]
+    steps_rise = len(x) == len(y) > 0 and x == sorted(x) and y == sorted(y) and 0 <= y[0] <= y[-1] <= 1
+    return scaling["slope"] > 0 and 0 <= weight <= 1 and steps_rise

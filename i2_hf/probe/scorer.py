@@ -1,6 +1,6 @@
 """Features in; confidence, abstention and flags out. Every confidence comes from a `Scorer`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from scipy.special import logit as log_odds
 from torch import Tensor
 
-from i2_hf.backends.batching import concatenate
+from i2_hf.claims.claim import ANSWER, Claim
 from i2_hf.errors import ModelError
-from i2_hf.features.trace import SENTENCE_STATISTICS, Features
+from i2_hf.features.trace import NOT_FINITE, PART_STATISTICS, Features, PooledAnswer, concatenate
 from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.probe.calibration import apply_scaling
-from i2_hf.probe.configuration import InternalInspectorConfig
+from i2_hf.probe.configuration import InternalInspectorConfig, feature_spec
 from i2_hf.probe.network import Probe, all_right
-from i2_hf.probe.record import Calibrated, Scaling
+from i2_hf.probe.record import Scaling
 
 # An empty answer is wrong, whatever the states say: its confidence is 0, and it ranks last.
 EMPTY_SCORE = -1e9
@@ -25,28 +25,32 @@ _FLAGGED_BELOW = 0.5  # until a threshold is certified
 _BATCH_ROWS = 64
 
 
-class SentenceConfidences(NamedTuple):
-    """One value for each sentence of an answer."""
+class ClaimScores(NamedTuple):
+    """One value for each claim."""
 
-    logit: Floats
-    confidence: Floats
+    logit: Floats  # before calibration
+    confidence: Floats  # values that float32 holds exactly, so that every interface agrees
     flagged: Bools
-    statistics: Floats  # (sentences, len(SENTENCE_STATISTICS))
+    novelty: NDArray[np.int64]  # see `Familiarity`
+    statistics: Floats  # (claims, statistics)
+
+    def rows(self, index: slice | Bools) -> "ClaimScores":
+        return ClaimScores._make(column[index] for column in self)
 
 
 @dataclass(frozen=True)
 class Confidences:
     """One value for each answer."""
 
-    logit: Floats  # before calibration
-    confidence: Floats  # values that float32 holds exactly, so that every interface agrees
+    logit: Floats
+    confidence: Floats
     abstained: Bools | None  # None without a threshold
-    novelty: NDArray[np.int64]  # see `Familiarity`
-    statistics: Floats  # (answers, statistics)
-    sentences: list[SentenceConfidences] | None
+    novelty: NDArray[np.int64]
+    statistics: Floats
+    parts: list[ClaimScores]
 
     def statistic(self, name: str) -> Floats:
-        return self.statistics[:, SENTENCE_STATISTICS.index(name)]
+        return self.statistics[:, PART_STATISTICS.index(name)]
 
     @property
     def empty(self) -> Bools:
@@ -60,44 +64,33 @@ class Scorer:
     probe: Probe
     config: InternalInspectorConfig
 
-    def score(self, answers: Iterable[Features]) -> Confidences:
-        """Each of `answers` is what `Trace.pool` gives. Without sentences, one may hold many answers."""
-        sizes: list[int] = []
-        table = self._read(_batches(answers, sizes))
-        sentences = None
-        if self.config.sentences:
-            parts = np.split(table, np.cumsum(sizes)[:-1])
-            sentences = [self._sentences(part[1:]) for part in parts]
-            table = np.stack([part[0] for part in parts])
-        logit, novelty, statistics = table[:, 0], table[:, 1].astype(np.int64), table[:, 2:]
+    def score(self, answers: Iterable[PooledAnswer]) -> Confidences:
+        claims: list[Claim] = []
+        scores = self._scores(self._read(_batches(answers, claims)), claims)
+        is_answer = np.array([claim.kind == ANSWER for claim in claims])
+        whole, starts = scores.rows(is_answer), np.flatnonzero(is_answer).tolist()
+        parts = [scores.rows(slice(a + 1, b)) for a, b in zip(starts, [*starts[1:], None], strict=True)]
+        logit, confidence, flagged = whole.logit, whole.confidence, whole.flagged
+        if feature_spec(self.config).kinds:
+            logit, confidence = np.array([self.combine(own.logit, own.confidence) for own in parts]).T
+            flagged = np.array([own.flagged.any() or not own.flagged.size for own in parts])
+        abstained = flagged if self.config.abstention else None
+        return Confidences(logit, confidence, abstained, whole.novelty, whole.statistics, parts)
 
-        if sentences is None:
-            empty = statistics[:, SENTENCE_STATISTICS.index("length")] == 0
-            logit = np.where(empty, EMPTY_SCORE, logit)
-            confidence = np.where(empty, 0, self._calibrated("probe", logit))
-            abstained = logit <= self.config.abstention["logit"] if self.config.abstention else None
-        else:
-            logit, confidence = np.array([self.combine(own.logit) for own in sentences]).T
-            doubted = [own.flagged.any() or not own.flagged.size for own in sentences]
-            abstained = np.array(doubted) if self.config.abstention else None
-        return Confidences(logit, confidence, abstained, novelty, statistics, sentences)
+    def score_claims(self, claims: Sequence[Claim], features: Features) -> ClaimScores:
+        return self._scores(self._read([features]), claims)
 
-    def score_sentences(self, sentences: Features) -> SentenceConfidences:
-        """For some of an answer's sentences, without the answer's own row."""
-        return self._sentences(self._read([sentences]))
-
-    def combine(self, logits: Floats) -> tuple[float, float]:
-        """From its sentences' logits, an answer's logit and the chance that none of them is bad."""
+    def combine(self, logits: Floats, confidences: Floats) -> tuple[float, float]:
+        """From the scores of its parts, an answer's logit and the chance that none of them is bad."""
         if not logits.size:
             return EMPTY_SCORE, 0.0
         logit = all_right(torch.tensor(logits), torch.zeros(len(logits), dtype=torch.long), 1).numpy()
-        # An answer is no likelier to be right than its weakest sentence.
-        chance = min(self._calibrated("probe", logit)[0], self._calibrated("sentence", logits).min())
-        return float(logit[0]), float(chance)
+        # An answer is no likelier to be right than its weakest part.
+        return float(logit[0]), float(min(self._calibrated(ANSWER, logit)[0], confidences.min()))
 
     def rank(self, confidences: Confidences) -> Floats:
         """Orders the answers as their confidence does, and does not round to 0 or 1."""
-        if confidences.sentences is None:
+        if not feature_spec(self.config).kinds:
             return confidences.logit
         return np.asarray(log_odds(confidences.confidence.clip(1e-30, 1 - 1e-9)))
 
@@ -106,29 +99,32 @@ class Scorer:
         probe = self.probe
         return concatenate(probe.forecast(probe.standardize(f)).cpu() for f in prompts).double().numpy()
 
-    def scaling(self, score: Calibrated) -> Scaling | None:
-        return (self.config.calibration or {}).get(score)
+    def scaling(self, name: str) -> Scaling | None:
+        """Of a kind of claim, of the forecast, or of a rival."""
+        return (self.config.calibration or {}).get("probe" if name == ANSWER else name)
 
-    def _calibrated(self, score: Calibrated, logit: Floats) -> Floats:
-        return apply_scaling(self.scaling(score), logit).astype(np.float32).astype(float)
+    def _calibrated(self, kind: str, logit: Floats) -> Floats:
+        return apply_scaling(self.scaling(kind), logit).astype(np.float32).astype(float)
 
-    def _sentences(self, table: Floats) -> SentenceConfidences:
-        logit, threshold = table[:, 0], self.config.abstention
-        confidence = self._calibrated("sentence", logit)
+    def _scores(self, table: Floats, claims: Sequence[Claim]) -> ClaimScores:
+        kinds = np.array([claim.kind for claim in claims])
+        is_empty = np.array([claim.start == claim.end for claim in claims])
+        logit, confidence = np.where(is_empty, EMPTY_SCORE, table[:, 0]), np.zeros(len(table))
+        for kind in set(kinds.tolist()):
+            rows = (kinds == kind) & ~is_empty
+            confidence[rows] = self._calibrated(kind, logit[rows])
+        threshold = self.config.abstention
         flagged = logit <= threshold["logit"] if threshold else confidence < _FLAGGED_BELOW
-        return SentenceConfidences(logit, confidence, flagged, table[:, 2:])
+        return ClaimScores(logit, confidence, flagged, table[:, 1].astype(np.int64), table[:, 2:])
 
     @torch.no_grad()
     def _read(self, batches: Iterable[Features]) -> Floats:
-        """A row for each span: its logit, its novelty, and then its statistics."""
+        """A row for each claim: its logit, its novelty, and then its statistics."""
         probe, training = self.probe, self.probe.training
 
         def read(features: Features) -> Tensor:
             if not all(part.isfinite().all() for part in features):
-                raise ModelError(
-                    "The language model's states are not finite, so there is no confidence to give. "
-                    "float16 can overflow: load the model in bfloat16 or float32."
-                )
+                raise ModelError(NOT_FINITE)
             columns = probe(features).logits, probe.familiarity(probe.topic(features)), features.statistics
             return torch.column_stack([column.cpu().double() for column in columns])
 
@@ -141,14 +137,14 @@ class Scorer:
                 probe.train()
 
 
-def _batches(answers: Iterable[Features], sizes: list[int]) -> Iterator[Features]:
-    """Several answers at a time. Each one's number of rows is added to `sizes`."""
+def _batches(answers: Iterable[PooledAnswer], claims: list[Claim]) -> Iterator[Features]:
+    """Several answers at a time. Each one's claims are added to `claims`."""
     waiting: list[Features] = []
-    for features in answers:
+    for completion, features in answers:
         if sum(len(one.states) for one in waiting) >= _BATCH_ROWS:
             yield Features.concat(waiting)
             waiting = []
         waiting.append(features)
-        sizes.append(len(features.states))
+        claims += completion.claims
     if waiting:
         yield Features.concat(waiting)

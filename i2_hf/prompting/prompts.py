@@ -4,7 +4,9 @@ A prompt compiles to a Jinja preamble in front of the model's own chat template.
 stock pipeline then render a question with the same code, and cannot drift apart.
 """
 
+import copy
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from string import ascii_uppercase as LETTERS
@@ -13,7 +15,7 @@ from typing import Any, cast
 from jinja2 import TemplateError
 from typing_extensions import TypedDict
 
-from i2_hf.claims.thinking import answer_start, can_think, closing_marker
+from i2_hf.claims.thinking import closing_marker, has_thinking, will_think
 from i2_hf.data.example import (
     EXTRACTIVE,
     LONG_ANSWER,
@@ -34,7 +36,7 @@ INSTRUCTIONS = {
     LONG_ANSWER: "",
 }
 _MAX_NEW_TOKENS = {SHORT_ANSWER: 24, MULTIPLE_CHOICE: 12, YES_NO: 8, EXTRACTIVE: 24, LONG_ANSWER: 512}
-_THINKING_TOKENS = 1024
+THINKING_TOKENS = 1024
 _NEARBY = 200  # characters. Text further back has no say in how an answer's start is tokenized.
 _NO_DATE = "{% macro strftime_now(format) %}{{ format }}{% endmacro %}"
 _FIELD = re.compile(r"\{(question|context|choices)\}")
@@ -125,11 +127,9 @@ def default_prompt(task: str, chat_template: str | None, **settings: Any) -> Pro
         )
     choose_by = settings.pop("choose_by", "letter")
     by_likelihood = task == MULTIPLE_CHOICE and choose_by == "likelihood"
-    options = settings.get("chat_template_kwargs", {})
-    thinks = can_think(chat_template) and options.get("enable_thinking") is not False
     defaults: PromptSettings = {
         "system": INSTRUCTIONS[SHORT_ANSWER if by_likelihood else task],
-        "max_new_tokens": _MAX_NEW_TOKENS[task] + _THINKING_TOKENS * thinks,
+        "max_new_tokens": _MAX_NEW_TOKENS[task],
         "stop_strings": ["\nQ:" if task == LONG_ANSWER else "\n"] if chat_template == PLAIN_TEMPLATE else [],
         "choose_by": choose_by if task == MULTIPLE_CHOICE else None,
     }
@@ -163,6 +163,11 @@ class Prompter:
             where = example.origin or "The question"
             raise DataError(f"{where}: the model's chat template refuses it: {error}") from error
 
+    def thinks(self, example: Example) -> bool:
+        """Whether the model will think before it answers. The chat template decides that."""
+        template = base_template(self.tokenizer)
+        return will_think(template, "") and will_think(template, self.render(example))
+
     def encode(self, example: Example) -> list[int]:
         return self._escaper.tokenize(self.render(example))
 
@@ -175,7 +180,7 @@ class Prompter:
     def encode_answer(self, example: Example, answer: str) -> list[int]:
         """The tokens with which the model would have written `answer` after this prompt."""
         prompt = self.render(example)
-        if (closing := closing_marker(prompt)) and answer_start(answer, opened=True) is None:
+        if (closing := closing_marker(prompt)) and not has_thinking(answer):
             answer = f"{closing}{answer}"  # The prompt opened a thinking section, and the log has none.
         elif prompt.endswith((":", "]")) and answer and not answer[0].isspace():
             answer = " " + answer  # after "A:" or "[/INST]"
@@ -230,3 +235,29 @@ class Prompter:
             messages, chat_template=template, add_generation_prompt=True, tokenize=False, **variables
         )
         return text
+
+
+def main_task(prompts: Mapping[str, PromptSettings] | None) -> str | None:
+    """The trained task that a plain chat message gets."""
+    return min(
+        prompts or (), key=lambda task: (task != LONG_ANSWER, task != SHORT_ANSWER, task), default=None
+    )
+
+
+def main_prompt(prompts: Mapping[str, PromptSettings] | None) -> Prompt | None:
+    task = main_task(prompts)
+    return Prompt(**prompts[task]) if prompts and task else None
+
+
+def prompted_tokenizer(tokenizer: Any, prompts: Mapping[str, PromptSettings] | None) -> Any:
+    """A copy of `tokenizer` whose chat template prompts as the training questions were."""
+    if tokenizer is None or (prompt := main_prompt(prompts)) is None:
+        return tokenizer
+    template = Prompter(prompt, tokenizer).chat_template
+    tokenizer = copy.deepcopy(tokenizer)
+    named = tokenizer.chat_template
+    tokenizer.chat_template = named | {"default": template} if isinstance(named, dict) else template
+    tokenizer.padding_side = "left"
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import FastAPI, Response
@@ -12,16 +13,15 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-import i2_hf
 from i2_hf.backends.batched import BatchBackend
-from i2_hf.backends.continuous import ContinuousEngine
+from i2_hf.backends.engines import open_engine
+from i2_hf.inference.outputs import confidence_fields
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 from i2_hf.serving.completions import OWN_ID, Completions
-from i2_hf.serving.engines import open_engine
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.middleware import AdmissionMiddleware
 from i2_hf.serving.monitoring import Metrics
-from i2_hf.serving.protocol import Feedback, ScoreRequest, confidence_fields
+from i2_hf.serving.protocol import Feedback, ScoreRequest
 from i2_hf.serving.request_parser import RequestParser
 from i2_hf.serving.settings import Settings
 from i2_hf.serving.upstream import Upstream, open_client
@@ -35,9 +35,10 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
     reader = model.reader
     backend = BatchBackend(reader, statistics=model.config.token_statistics)
     answerer = answerer_of(model, settings.max_new_tokens, backend)
-    engine = None if settings.upstream else open_engine(reader, settings.cache_tokens or settings.max_context)
-    is_continuous = isinstance(engine, ContinuousEngine)
-    parser, worker = RequestParser(model, answerer, settings.max_context), Worker(answerer, engine)
+    tokens = settings.cache_tokens or settings.max_context
+    engine, decoder = ("upstream", None) if settings.upstream else open_engine(reader, tokens)
+    parser = RequestParser(model, answerer, settings)
+    worker = Worker(answerer, decoder)
     metrics = Metrics()
     metrics.load.set_function(lambda: worker.load)
     client = open_client()
@@ -51,7 +52,7 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
 
     app = FastAPI(
         title="i2-hf",
-        version=i2_hf.__version__,
+        version=version("i2-hf"),
         lifespan=lifespan,
         responses={"4XX": {"description": "An `error` object, as OpenAI's."}},
         docs_url=None,  # These two pages load their scripts from another host.
@@ -75,7 +76,7 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
         """Score answers that were written elsewhere."""
         items = enumerate(body.data)
         queries = await asyncio.to_thread(lambda: [parser.scored(item, f"data.{n}") for n, item in items])
-        answers, _ = await worker.answers(queries)
+        answers = await worker.answers(queries)
         for answer in answers:
             metrics.count(answer)
         data = [{"index": number, **confidence_fields(answer)} for number, answer in enumerate(answers)]
@@ -98,8 +99,7 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
     async def health() -> Response:
         if worker.broken:
             raise ApiError(503, BROKEN)
-        kind = "upstream" if settings.upstream else "continuous" if is_continuous else "serial"
-        return json_response({"status": "ok", "engine": kind})
+        return json_response({"status": "ok", "engine": engine})
 
     @app.get("/metrics")
     async def figures() -> Response:

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from i2_hf.inference.answering import best_of
+from i2_hf.inference.best_of import best_of
+from i2_hf.inference.outputs import confidence_fields
+from i2_hf.probe.caveats import Caveat, Voids
 from i2_hf.serving import protocol
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.monitoring import Metrics
@@ -20,8 +22,10 @@ from i2_hf.serving.turn_log import Turn, TurnLog
 from i2_hf.serving.worker import Query, Update, Worker
 
 OWN_ID = re.compile("chatcmpl-[0-9a-f]{32}")
-_NO_TEMPERATURE = (
-    "Without a `temperature`, decoding is greedy: top_p changes nothing, and all choices are alike."
+_NO_TEMPERATURE = Caveat(
+    "Without a `temperature`, decoding is greedy: top_p changes nothing, and all choices are alike.",
+    "no_temperature",
+    Voids.NOTHING,
 )
 
 
@@ -64,17 +68,18 @@ class Completions:
                 answer = replace(answer, warnings=answer.warnings + notes)
                 self.metrics.count(answer)
                 if self.log:
-                    self.log.add_turn(turn, update.number, answer.text, answer.confidence)
+                    self.log.add_turn(turn, update.number, answer, update.thinking)
             yield update._replace(answer=answer)
 
     async def _best(self, queries: list[Query]) -> AsyncIterator[Update]:
-        """The samples find the prompt in the cache, so it costs little to see first if they are needed."""
-        answers, tokens = await self.worker.answers(queries[:1])
-        if self.parser.answerer.needs_samples(answers[0]):
-            sampled, more = await self.worker.answers(queries[1:])
-            answers, tokens = answers + sampled, tokens + more
-        best = best_of(answers)
-        yield Update(0, best.text, best.sentences or [], best, tokens)
+        updates = await self.worker.finished(queries)
+        best = best_of(
+            [update.answer for update in updates if update.answer], self.parser.answerer.assessor.scorer
+        )
+        winner = next(update for update in updates if update.text == best.text)
+        yield Update(
+            0, best.text, best.sentences or [], best, sum(u.tokens for u in updates), winner.thinking
+        )
 
 
 async def _chunks(
@@ -84,7 +89,7 @@ async def _chunks(
         return protocol.event(head | {"choices": [_choice(update, {"delta": delta})]})
 
     for number in range(body.n):
-        yield chunk(Update(number, "", []), {"role": "assistant", "content": ""})
+        yield chunk(Update(number, ""), {"role": "assistant", "content": ""})
     tokens = 0
     try:
         async for update in updates:
@@ -104,7 +109,8 @@ def _choice(update: Update, content: Json) -> Json:
     if answer is None:
         return protocol.with_fields(choice, protocol.sentence_fields(ended) if ended else {})
     choice["finish_reason"] = "length" if answer.truncated else "stop"
-    return protocol.with_fields(choice, protocol.confidence_fields(answer, ended))
+    unsent = {} if answer.sentences is None else protocol.sentence_fields(ended)
+    return protocol.with_fields(choice, confidence_fields(answer) | unsent)
 
 
 def _usage(prompt: int, completion: int) -> Json:

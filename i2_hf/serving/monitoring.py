@@ -5,7 +5,7 @@ from collections import deque
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from i2_hf.inference.outputs import Answer
-from i2_hf.probe.drift import UNFAMILIAR
+from i2_hf.probe.familiarity import FAR_OUT
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
 _TENTHS = tuple(number / 10 for number in range(1, 11))
@@ -27,7 +27,7 @@ class Metrics:
         self.load = Gauge("i2_hf_pending_answers", "Answers that the model has yet to do.", registry=registry)
         self._confidence = Histogram("i2_hf_confidence", "Of answers.", buckets=_TENTHS, registry=registry)
         self._abstained = Counter("i2_hf_abstained", "Answers under the threshold.", registry=registry)
-        self._unscored = Counter("i2_hf_unscored", "Upstream answers left unscored.", registry=registry)
+        self._unscored = Counter("i2_hf_unscored", "Answers without a confidence.", registry=registry)
         self._recent: deque[bool] = deque(maxlen=_RECENT_ANSWERS)
         Gauge(
             "i2_hf_unfamiliar_share",
@@ -35,10 +35,10 @@ class Metrics:
             registry=registry,
         ).set_function(lambda: sum(self._recent) / max(1, len(self._recent)))
 
-    def count(self, answer: Answer | None) -> None:
-        if answer is None:
-            self._unscored.inc()
-            return
-        self._confidence.observe(answer.confidence)
+    def count(self, answer: Answer) -> None:
         self._abstained.inc(answer.abstained)
-        self._recent.append(UNFAMILIAR in answer.warnings)
+        if answer.confidence is None:
+            self._unscored.inc()
+        else:
+            self._confidence.observe(answer.confidence)
+            self._recent.append(answer.novelty == FAR_OUT)

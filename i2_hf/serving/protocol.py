@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from i2_hf.inference.outputs import Answer, Sentence
+from i2_hf.claims.sentences import Sentence
 
 Json = dict[str, Any]
 
@@ -137,18 +137,6 @@ class Feedback(_Body):
     id: str = Field(min_length=1, max_length=256, description="The completion's.")
     choice: int = Field(0, ge=0)
     correct: bool
-
-
-def confidence_fields(answer: Answer, sentences: Sequence[Sentence] | None = None) -> Json:
-    """Our fields of a choice. A stream passes the `sentences` that it has not sent yet."""
-    fields = {"confidence": answer.confidence, "abstained": answer.abstained, "warnings": [*answer.warnings]}
-    if answer.sentences is None:
-        return fields
-    return fields | sentence_fields(answer.sentences if sentences is None else sentences)
-
-
-def unscored_fields(reason: str) -> Json:
-    return {"confidence": None, "abstained": None, "warnings": [f"There is no confidence. {reason}"]}
 
 
 def sentence_fields(sentences: Sequence[Sentence]) -> Json:

@@ -6,25 +6,27 @@ from dataclasses import replace
 from i2_hf.backends.requests import Request, Write
 from i2_hf.data import values
 from i2_hf.data.example import Example
-from i2_hf.data.loading import as_examples
+from i2_hf.data.loading import as_examples, evidence_roles
 from i2_hf.errors import ContextError, DataError
 from i2_hf.inference.answering import Answerer
 from i2_hf.inference.request_builder import samplings
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 from i2_hf.serving.protocol import ChatRequest, ScoredItem
+from i2_hf.serving.settings import Settings
 from i2_hf.serving.worker import Query
 
 
 class RequestParser:
-    def __init__(self, model: InternalInspectorForCausalLM, answerer: Answerer, context: int) -> None:
+    def __init__(self, model: InternalInspectorForCausalLM, answerer: Answerer, settings: Settings) -> None:
         self.answerer = answerer
-        self._context = min(context, model.reader.context_length or context)
+        self._context = min(settings.max_context, model.reader.context_length or settings.max_context)
+        self._evidence = evidence_roles(settings.evidence)
         self._tasks = list(model.config.prompts or ())
         self._builder = answerer_of(model, 1).builder  # The real length limit is set for each request.
 
     def example(self, row: Mapping[str, object], origin: str = "The request") -> Example:
         try:
-            return replace(as_examples(row, self._tasks)[0], origin=origin)
+            return replace(as_examples(row, self._tasks, self._evidence)[0], origin=origin)
         except DataError as error:
             raise DataError(str(error).replace("Question 1", origin)) from error
 
@@ -33,7 +35,7 @@ class RequestParser:
         example = self.example(body.row())
         request = self._builder.request(example)
         assert isinstance(request, Write)
-        usual = self.answerer.builder.prompter(example.task).prompt.max_new_tokens
+        usual = self.answerer.builder.length_limit(example)
         limits = [limit for limit in (body.max_tokens, body.max_completion_tokens) if limit]
         most = min(limits) if limits else max(1, min(usual, self._context - len(request.prompt)))
         stops = replace(request.stops, strings=(*request.stops.strings, *body.stop))

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from i2_hf.data.server_log import LINE_START, VERSION, VERSION_KEY
 from i2_hf.errors import DiskError, OverwriteError
+
+if TYPE_CHECKING:
+    from i2_hf.inference.outputs import Answer
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +42,17 @@ class TurnLog:
         if not all(line and _LINE_START.startswith(line[: len(_LINE_START)]) for line in lines):
             raise OverwriteError(f"{path} is not a log of `i2-hf serve`. Choose another name.")
 
-    def add_turn(self, turn: Turn, choice: int, response: str, confidence: float | None) -> None:
-        line = {"id": turn.id, "choice": choice, **turn.prompt, "response": response, "model": turn.writer}
+    def add_turn(self, turn: Turn, choice: int, answer: "Answer", thinking: str = "") -> None:
+        """With all that it takes to give the answer the same confidence again."""
+        line = {"id": turn.id, "choice": choice, **turn.prompt, "response": answer.text, "model": turn.writer}
+        line |= {"confidence": answer.confidence, "temperature": turn.temperature}
+        rare = {
+            "thinking": thinking,
+            "truncated": answer.truncated,
+            "calls_tool": any(caveat.code == "tool_call" for caveat in answer.warnings),
+        }
         try:
-            self._append(line | {"confidence": confidence, "temperature": turn.temperature})
+            self._append(line | {name: value for name, value in rare.items() if value})
         except DiskError as error:  # The caller still gets the answer.
             logger.error("%s", error)
 

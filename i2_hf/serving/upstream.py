@@ -15,7 +15,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter, ValidationError
 
 from i2_hf.errors import DataError
-from i2_hf.inference.outputs import Answer
+from i2_hf.inference.outputs import Answer, confidence_fields
+from i2_hf.probe.caveats import TOOL_CALL, Caveat, Voids
 from i2_hf.serving import protocol
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.monitoring import Metrics
@@ -36,7 +37,27 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _USUAL_TEMPERATURE = 1  # The protocol's, for a request that names none.
 _PASSAGES: TypeAdapter[list[str]] = TypeAdapter(protocol.Passages)
 
-_Texts = dict[int, str | None]  # by the index of their choice
+
+@dataclass(frozen=True)
+class _Reply:
+    """What the upstream has said in one choice."""
+
+    text: str = ""
+    calls_tool: bool = False
+    truncated: bool = False
+
+    def plus(self, choice: Json) -> "_Reply":
+        message = choice.get("message") or choice.get("delta")
+        message = message if isinstance(message, dict) else {}
+        content = message.get("content")
+        return _Reply(
+            self.text + content if isinstance(content, str) else self.text,
+            self.calls_tool or bool(message.get("tool_calls") or message.get("function_call")),
+            self.truncated or choice.get("finish_reason") == "length",
+        )
+
+
+_Replies = dict[int, _Reply]  # by the index of their choice
 
 
 def open_client() -> httpx.AsyncClient:
@@ -78,8 +99,8 @@ class Upstream:
         response = await _whole(reply)
         if reply.status_code != 200 or not (choices := _choices(completion := _object(reply.content) or {})):
             return response
-        texts = dict(enumerate(_text(choice.get("message")) for choice in choices))
-        for number, fields in (await self._score_all(body, completion, texts)).items():
+        replies = dict(enumerate(map(_Reply().plus, choices)))
+        for number, fields in (await self._score_all(body, completion, replies)).items():
             choices[number] |= protocol.with_fields(choices[number], fields)
         return json_response(completion, 200, _headers(reply))
 
@@ -118,7 +139,7 @@ class Upstream:
     async def _relay(self, body: Json, reply: httpx.Response) -> AsyncIterator[bytes]:
         """Each event as it came. Ours follows the last choice's end, before the usage."""
         head: Json = {}
-        texts: _Texts = {}
+        replies: _Replies = {}
         unfinished: set[int] = set()
         try:
             async for event in _events(reply):
@@ -126,58 +147,65 @@ class Upstream:
                 chunk = _object(data) or {}
                 is_usage = chunk.get("usage") and not chunk.get("choices") and not unfinished
                 if "error" in chunk:
-                    texts = {}
-                elif texts and (is_usage or data.strip() == b"[DONE]"):
-                    yield await self._confidence_events(body, head, texts)
-                    texts = {}
+                    replies = {}
+                elif replies and (is_usage or data.strip() == b"[DONE]"):
+                    yield await self._confidence_events(body, head, replies)
+                    replies = {}
                 yield event
                 for choice in _choices(chunk):
                     head, index = chunk, choice.get("index", 0)
-                    texts[index] = (texts.get(index) or "") + (_text(choice.get("delta")) or "") or None
+                    replies[index] = replies.get(index, _Reply()).plus(choice)
                     (unfinished.discard if choice.get("finish_reason") else unfinished.add)(index)
-            if texts and not unfinished:
-                yield await self._confidence_events(body, head, texts)
+            if replies and not unfinished:
+                yield await self._confidence_events(body, head, replies)
         except httpx.HTTPError as error:
             yield protocol.event(api_error(error).body)
 
-    async def _confidence_events(self, body: Json, head: Json, texts: _Texts) -> bytes:
+    async def _confidence_events(self, body: Json, head: Json, replies: _Replies) -> bytes:
         choices = [
             protocol.with_fields({"index": index, "delta": {}, "finish_reason": None}, fields)
-            for index, fields in (await self._score_all(body, head, texts)).items()
+            for index, fields in (await self._score_all(body, head, replies)).items()
         ]
         own = {name: head[name] for name in ("id", "object", "created", "model") if name in head}
         return b"".join(protocol.event(own | {"choices": [choice]}) for choice in choices)
 
-    async def _score_all(self, body: Json, head: Json, texts: _Texts) -> dict[int, Json]:
+    async def _score_all(self, body: Json, head: Json, replies: _Replies) -> dict[int, Json]:
         """Our fields for each choice."""
         prompt = {name: body[name] for name in ("messages", "context") if body.get(name)}
         given = body.get("temperature")
         temperature = given if isinstance(given, int | float) else _USUAL_TEMPERATURE
         turn = Turn(str(head.get("id")), prompt, head.get("model"), temperature)
-        fields = await asyncio.gather(*(self._score(turn, index, text) for index, text in texts.items()))
-        return dict(zip(texts, fields, strict=True))
+        fields = await asyncio.gather(*(self._score(turn, index, reply) for index, reply in replies.items()))
+        return dict(zip(replies, fields, strict=True))
 
-    async def _score(self, turn: Turn, index: int, text: str | None) -> Json:
+    async def _score(self, turn: Turn, index: int, reply: _Reply) -> Json:
+        unscored = self.parser.answerer.assessor.unscored
         try:
-            answer = await self._read(turn, text)
-            fields = protocol.confidence_fields(answer)
+            answer = (
+                unscored("", TOOL_CALL)
+                if reply.calls_tool and not reply.text
+                else await self._read(turn, reply)
+            )
         except Exception as error:  # Whatever went wrong here, the caller gets the answer.
-            answer, fields = None, protocol.unscored_fields(str(api_error(error)))
+            answer = unscored(
+                reply.text, Caveat(f"There is no confidence. {api_error(error)}", "failed", Voids.PARTS)
+            )
         self.metrics.count(answer)
-        if self.log and text is not None:
-            self.log.add_turn(turn, index, text, fields["confidence"])
-        return fields
+        if self.log and reply.text:
+            self.log.add_turn(turn, index, answer)
+        return confidence_fields(answer)
 
-    async def _read(self, turn: Turn, text: str | None) -> Answer:
-        if text is None:
-            raise DataError("The reply has no text, as when it only calls a tool.")
+    async def _read(self, turn: Turn, reply: _Reply) -> Answer:
+        if not reply.text:
+            raise DataError("The reply has no text.")
         example = await asyncio.to_thread(self.parser.example, turn.prompt)
         if example.response is not None:
             raise DataError("The reply continues the assistant's own turn.")
-        query = await asyncio.to_thread(self.parser.replay, example, text)
-        [answer], _ = await self.worker.answers([query])
-        sampled = self.parser.answerer.drift.check_decoding(turn.temperature)
-        return replace(answer, warnings=(*answer.warnings, *sampled))
+        example = replace(
+            example, temperature=turn.temperature, truncated=reply.truncated, calls_tool=reply.calls_tool
+        )
+        query = await asyncio.to_thread(self.parser.replay, example, reply.text)
+        return (await self.worker.answers([query]))[0]
 
 
 async def _events(reply: httpx.Response) -> AsyncIterator[bytes]:
@@ -212,8 +240,3 @@ def _objects(listed: Any) -> list[Json]:
 
 def _choices(reply: Json) -> list[Json]:
     return _objects(reply.get("choices"))
-
-
-def _text(message: Any) -> str | None:
-    content = message.get("content") if isinstance(message, dict) else None
-    return content if isinstance(content, str) and content else None

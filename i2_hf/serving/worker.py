@@ -10,12 +10,15 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
-from i2_hf.backends.requests import Replay, Reply, Request, Write, replay_of
+from i2_hf.backends.decoding import Decoder
+from i2_hf.backends.requests import Replay, Request, Write
+from i2_hf.claims.sentences import Sentence
 from i2_hf.data.example import Example
+from i2_hf.features.accumulator import Accumulator
+from i2_hf.features.trace import PooledAnswer
 from i2_hf.inference.answering import Answerer
-from i2_hf.inference.outputs import Answer, Sentence, sentences_of
-from i2_hf.serving.engines import Engine, take_step
-from i2_hf.serving.generation import Generation
+from i2_hf.inference.outputs import Answer
+from i2_hf.inference.streaming import AnswerStream
 from i2_hf.serving.http_errors import ApiError
 
 logger = logging.getLogger(__name__)
@@ -34,9 +37,10 @@ class Update(NamedTuple):
 
     number: int
     text: str
-    sentences: list[Sentence]
+    sentences: Sequence[Sentence] = ()
     answer: Answer | None = None
     tokens: int = 0
+    thinking: str = ""  # all that the model wrote before the answer's text
 
 
 @dataclass(eq=False)
@@ -44,22 +48,10 @@ class _Job:
     number: int
     example: Example
     request: Request
-    streams: bool
+    stream: AnswerStream | None
     send: Callable[[Update | Exception], object]
+    siblings: list["_Job"] = field(default_factory=list)  # they wait until this one's prompt is cached
     abandoned: bool = False
-    text: str = ""  # as sent so far
-    sentences: list[Sentence] = field(default_factory=list)
-
-    def publish(
-        self, text: str, sentences: list[Sentence], answer: Answer | None = None, tokens: int = 0
-    ) -> None:
-        """Send what is new in `text` and `sentences`, which are all so far."""
-        if not text.startswith(self.text):  # What was sent turned out to be thinking, with no opening marker.
-            self.text, self.sentences = "", []
-        new_text, new_sentences = text[len(self.text) :], sentences[len(self.sentences) :]
-        if new_text or new_sentences or answer:
-            self.text, self.sentences = text, sentences
-            self.send(Update(self.number, new_text, new_sentences, answer, tokens))
 
     def fail(self, error: Exception) -> None:
         self.abandoned = True
@@ -67,18 +59,16 @@ class _Job:
 
 
 class Worker:
-    """Without an `engine`, the answerer's own backend does each answer in one go."""
+    """Without a `decoder`, the answerer's own backend does each answer in one go."""
 
-    def __init__(self, answerer: Answerer, engine: Engine | None) -> None:
+    def __init__(self, answerer: Answerer, decoder: Decoder | None) -> None:
         self.broken = False
-        self._answerer, self._reader, self._engine = answerer, answerer.builder.reader, engine
+        self._answerer, self._reader, self._decoder = answerer, answerer.builder.reader, decoder
         self._thread = Thread(target=self._run, name="i2-hf worker", daemon=True)
         self._inbox: SimpleQueue[list[_Job] | None] = SimpleQueue()
         self._open: set[_Job] = set()  # all whose caller is waiting
         self._keys = map(str, count())
-        self._jobs: dict[str, _Job] = {}  # those in the engine
-        self._generations: dict[str, Generation] = {}
-        self._siblings: dict[str, list[_Job]] = {}  # they wait until the keyed job's prompt is cached
+        self._decoding: dict[str, tuple[_Job, Accumulator]] = {}
         self._batched: deque[_Job] = deque()  # those for the answerer's backend
 
     @property
@@ -106,7 +96,11 @@ class Worker:
             for job in jobs:
                 job.abandoned = True
 
-        jobs = [_Job(number, *query, streams, send) for number, query in enumerate(queries)]
+        assessor = self._answerer.assessor
+        jobs = [
+            _Job(number, example, request, AnswerStream(assessor, example) if streams else None, send)
+            for number, (example, request) in enumerate(queries)
+        ]
         # Nobody closes this generator when its task is cancelled while sending.
         if task := asyncio.current_task():
             task.add_done_callback(abandon)
@@ -124,16 +118,18 @@ class Worker:
         finally:
             abandon()
 
-    async def answers(self, queries: Sequence[Query]) -> tuple[list[Answer], int]:
-        """The answers in order, and the tokens of them all."""
-        last = sorted([update async for update in self.updates(queries)], key=lambda update: update.number)
-        return [update.answer for update in last if update.answer], sum(update.tokens for update in last)
+    async def finished(self, queries: Sequence[Query]) -> list[Update]:
+        """Each query's last update, in order."""
+        return sorted([update async for update in self.updates(queries)], key=lambda update: update.number)
+
+    async def answers(self, queries: Sequence[Query]) -> list[Answer]:
+        return [update.answer for update in await self.finished(queries) if update.answer]
 
     def _run(self) -> None:
         try:
             while self._receive():
-                if self._engine:
-                    self._decode(self._engine)
+                if self._decoder:
+                    self._decode(self._decoder)
                 if batch := self._next_batch():
                     self._run_batch(batch)
         except Exception:  # Even a reset failed, as after a fault of the device.
@@ -144,75 +140,54 @@ class Worker:
 
     def _receive(self) -> bool:
         """Take in new jobs, and wait for one if there is nothing to do. False once the worker is stopped."""
-        while not self._inbox.empty() or not (self._jobs or self._batched):
+        while not self._inbox.empty() or not (self._decoding or self._batched):
             if (jobs := self._inbox.get()) is None:
                 return False
             first, *others = jobs
-            if self._engine and self._is_plain(first.request):
-                self._siblings[self._add(self._engine, first)] = others
+            if self._decoder and isinstance(first.request, Write) and self._decoder.takes(first.request):
+                first.siblings = others
+                self._add(self._decoder, first)
             else:
                 self._batched += jobs
         return True
 
-    def _is_plain(self, request: Request) -> bool:
-        """An engine applies no settings of `generate`, and all its rows have the same rotary frequencies."""
-        if not isinstance(request, Write) or request.settings:
-            return False
-        return self._reader.rope.regime(request.size) == 0
-
-    def _add(self, engine: Engine, job: _Job) -> str:
+    def _add(self, decoder: Decoder, job: _Job) -> None:
         assert isinstance(job.request, Write)
         key = next(self._keys)
-        self._jobs[key], self._generations[key] = job, Generation(job.request)
-        engine.add(key, job.request)
-        return key
+        self._decoding[key] = job, decoder.add(key, job.request)
 
-    def _remove(self, engine: Engine, key: str) -> None:
-        del self._jobs[key], self._generations[key]
-        self._siblings.pop(key, None)
-        engine.remove(key)
-
-    def _decode(self, engine: Engine) -> None:
-        for key in [key for key, job in self._jobs.items() if job.abandoned]:
-            self._remove(engine, key)
+    def _decode(self, decoder: Decoder) -> None:
+        for key in [key for key, (job, _) in self._decoding.items() if job.abandoned]:
+            del self._decoding[key]
+            decoder.remove(key)
         try:
-            stepped = take_step(engine, self._generations) if self._jobs else []
+            stepped = decoder.step()
         except Exception:
             # Written again one by one, only the guilty request fails, and the others' text is the same.
             logger.exception("The engine failed. Its requests are answered one by one.")
-            for key, job in self._jobs.items():
-                self._batched += [job, *self._siblings.pop(key, ())]
-            self._jobs, self._generations, stepped = {}, {}, []
-            engine.reset()
+            for job, _ in self._decoding.values():
+                self._batched += [job, *job.siblings]
+            self._decoding, stepped = {}, []
+            decoder.reset()
         for key in stepped:
-            job, generation = self._jobs[key], self._generations[key]
-            for sibling in self._siblings.pop(key, ()):
-                self._add(engine, sibling)
+            job, accumulator = self._decoding[key]
+            while job.siblings:
+                self._add(decoder, job.siblings.pop(0))
             try:
-                if generation.done:
-                    self._remove(engine, key)
-                    self._finish(job, self._reply(generation))
-                elif job.streams and not generation.transcript.undecided:
-                    self._publish_progress(job, generation)
+                if accumulator.done:
+                    del self._decoding[key]
+                    self._finish(job, self._pooled(job, accumulator))
+                elif job.stream and (progress := job.stream.at_once(accumulator)):
+                    job.send(Update(job.number, progress[0], progress.sentences))
             except Exception as error:
                 job.fail(error)
 
-    def _publish_progress(self, job: _Job, generation: Generation) -> None:
-        answer = generation.completion()
-        text, settled = generation.request.stops.text(answer), generation.settled(answer)
-        sentences = job.sentences if text.startswith(job.text) else []
-        if (new := (settled.sentences or ())[len(sentences) :]) and (trace := generation.trace(settled)):
-            features = trace.pool(self._reader.spec.positions, new).rows(slice(1, None))
-            scored = self._answerer.scorer.score_sentences(features)
-            sentences = sentences + sentences_of(text, settled.offsets(text)[len(sentences) :], scored)
-        job.publish(text, sentences)
-
-    def _reply(self, generation: Generation) -> Reply:
-        answer = generation.completion()
-        if trace := generation.trace(answer):
-            return Reply.pooled(answer, trace, self._reader.spec)
-        self._release()
-        return next(self._answerer.backend.run([replay_of(generation.request, answer)]))[0]
+    def _pooled(self, job: _Job, accumulator: Accumulator) -> PooledAnswer:
+        answer = accumulator.completion()
+        trace = accumulator.trace(answer)
+        if trace is None or any(part.prompt for part in answer.parts):
+            self._release()
+        return self._reader.pool([job.request.prompt], [(answer, trace)])[0]
 
     def _next_batch(self) -> list[_Job]:
         """Replays go together, whoever asked for them. Anything else goes alone."""
@@ -232,9 +207,9 @@ class Worker:
         self._release()
         left = dict(enumerate(batch))
         try:
-            for replies in self._answerer.backend.run([job.request for job in batch]):
-                for number, reply in replies.items():
-                    self._finish(left[number], reply)
+            for answers in self._answerer.backend.run([job.request for job in batch]):
+                for number, pooled in answers.items():
+                    self._finish(left[number], pooled)
                     del left[number]
         except Exception as error:
             for job in left.values():
@@ -243,10 +218,14 @@ class Worker:
                 else:
                     self._run_batch([job])
 
-    def _finish(self, job: _Job, reply: Reply) -> None:
-        answer = self._answerer.finish(job.example, job.request, reply)
-        job.publish(answer.text, answer.sentences or [], answer, len(reply.completion.tokens))
+    def _finish(self, job: _Job, pooled: PooledAnswer) -> None:
+        answerer, completion = self._answerer, pooled.completion
+        [answer] = answerer.assessor.answers([answerer.reply(job.example, job.request, pooled)])
+        rest = job.stream.rest(answer) if job.stream else None
+        text, sentences = (answer.text, answer.sentences or []) if rest is None else (rest[0], rest.sentences)
+        thinking = answerer.builder.stops.thinking(completion)
+        job.send(Update(job.number, text, sentences, answer, len(completion.tokens), thinking))
 
     def _release(self) -> None:
-        if self._engine:
-            self._engine.release()
+        if self._decoder:
+            self._decoder.engine.release()

@@ -14,14 +14,15 @@ from safetensors.torch import save
 from i2_hf.data.example import Row
 from i2_hf.data.writing import write_rows
 from i2_hf.errors import OverwriteError
-from i2_hf.inference.request_builder import prompted_tokenizer
-from i2_hf.probe.configuration import FORMAT_VERSION, InternalInspectorConfig
+from i2_hf.probe.configuration import InternalInspectorConfig
+from i2_hf.probe.record import FORMAT_VERSION
+from i2_hf.prompting.prompts import prompted_tokenizer
 from i2_hf.report.card import CARD, write_card
 from i2_hf.runtime.files import files_in, locked, replace_files, write_text
+from i2_hf.sharing.tokenizer import tokenizer_checksum
 from i2_hf.storage import layout
 from i2_hf.storage.layout import CONFIG, LOADER, probe_files, read_settings
 from i2_hf.storage.protection import check_folder
-from i2_hf.storage.validation import tokenizer_checksum
 
 # The pipeline compares these with an assistant model's. They are the language model's, and are not saved.
 BORROWED_FIELDS = ("vocab_size", "bos_token_id", "eos_token_id", "pad_token_id")
@@ -67,7 +68,7 @@ def write_probe(folder: Path, model: Any, config: InternalInspectorConfig) -> No
     """Write the files that make a probe, and that may be published, into an empty folder."""
     config = copy.deepcopy(config)
     if model.tokenizer is not None:
-        prompted_tokenizer(model.tokenizer, config).save_pretrained(folder)
+        prompted_tokenizer(model.tokenizer, config.prompts).save_pretrained(folder)
     config.tokenizer_sha256 = {name: tokenizer_checksum(folder / name) for name in files_in(folder)}
 
     tensors = {f"probe.{name}": t.cpu().contiguous() for name, t in model.probe.state_dict().items()}

@@ -1,34 +1,25 @@
-"""Read a probe from its folder, or from the Hub."""
+"""Read a probe's own files, from its folder or from the Hub. It loads no language model or tokenizer."""
 
 import hashlib
 import json
 import os
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from safetensors.torch import load
-from torch import Tensor
 from transformers import GenerationConfig
 
-from i2_hf.backends.loading import find_tokenizer, has_tokenizer, load_language_model, load_tokenizer
-from i2_hf.errors import DriftWarning, FormatError, ModelError, NotFoundError
-from i2_hf.inference.request_builder import prompted_tokenizer
-from i2_hf.probe.configuration import FORMAT_VERSION, InternalInspectorConfig
+from i2_hf.errors import FormatError, NotFoundError
+from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.network import Probe
+from i2_hf.probe.record import FORMAT_VERSION, check_record, migrate
+from i2_hf.probe.scorer import Scorer
 from i2_hf.runtime.checkpoints import Checkpoint, access_options
 from i2_hf.storage.layout import CONFIG, GENERATION, SEEN_ROWS, WEIGHTS
-from i2_hf.storage.validation import check_records, check_tokenizer, tokenizer_checksum
-
-Model = TypeVar("Model")
-# Options that are about the probe's own repository, and so do not go to its base model.
-_PROBE_OPTIONS = (
-    *("revision", "subfolder", "variant", "adapter_kwargs", "code_revision"),
-    *("config", "name_or_path", "tokenizer", "trust_remote_code"),
-)
 
 
 @dataclass(frozen=True)
@@ -38,18 +29,13 @@ class SeenRows:
     trained: list[str] = field(default_factory=list)  # or that picked the checkpoint
     calibrated: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def fitted(self) -> set[str]:
         return {*self.trained, *self.calibrated}
 
 
-def _migrate_version_1(tensors: dict[str, Tensor], probe: Probe) -> dict[str, Tensor]:
-    """It has no `no-states` rival, which stays unfitted. The config fields that it lacks have defaults."""
-    return tensors | probe.no_states.state_dict(prefix="no_states.")
-
-
 class SavedProbe:
-    """A probe in a folder or on the Hub. Reading it loads no language model."""
+    """A probe in a folder or on the Hub."""
 
     def __init__(self, name: Any, **options: Any) -> None:
         self.name = os.path.expanduser(name)  # noqa: PTH111  # `Path` would tidy "./a/b" into a Hub id.
@@ -58,16 +44,6 @@ class SavedProbe:
             raise NotFoundError(f"No such probe folder: {name}")
         self._files = Checkpoint.of(self.name, options)
         self._access = access_options(options)
-        self._trusted = bool(options.get("trust_remote_code"))
-
-    def load(self, kind: Callable[[InternalInspectorConfig], Model]) -> Model:
-        """The probe as a `kind`, without its language model."""
-        config = self.config()
-        model: Any = kind(config)
-        self.load_weights(model.probe, config)
-        model.generation_config = self.generation_config()
-        model.tokenizer, model.seen_rows = self.tokenizer(config), self.seen_rows()
-        return cast(Model, model)
 
     def config(self) -> InternalInspectorConfig:
         with self._reading(CONFIG) as file:
@@ -80,8 +56,16 @@ class SavedProbe:
             )
         InternalInspectorConfig(format_version=saved.get("format_version", FORMAT_VERSION))
         with self._reading(CONFIG):
-            check_records(saved)
+            saved = migrate(saved)
+            check_record(saved)
             return InternalInspectorConfig(**saved, name_or_path=self.name)
+
+    def scorer(self) -> Scorer:
+        """For an engine that runs the language model itself."""
+        config = self.config()
+        probe = Probe(config).float().eval()
+        self.load_weights(probe, config)
+        return Scorer(probe, config)
 
     def load_weights(self, probe: Probe, config: InternalInspectorConfig) -> None:
         with self._reading(WEIGHTS) as file:
@@ -89,9 +73,8 @@ class SavedProbe:
             if hashlib.sha256(weights).hexdigest() != config.weights_sha256:
                 raise FormatError(f"its checksum is not the one in {CONFIG}")
             tensors = {name.removeprefix("probe."): tensor for name, tensor in load(weights).items()}
-            probe.load_state_dict(
-                _migrate_version_1(tensors, probe) if config.format_version == 1 else tensors
-            )
+            # Format version 1 has no `no-states` rival, which stays unfitted.
+            probe.load_state_dict(probe.no_states.state_dict(prefix="no_states.") | tensors)
 
     def generation_config(self) -> GenerationConfig:
         with self._reading(GENERATION) as file:
@@ -103,78 +86,6 @@ class SavedProbe:
         with self._reading(SEEN_ROWS) as file:
             saved = json.loads(file.read_bytes())
             return SeenRows(saved["trained"], saved["calibrated"])
-
-    def tokenizer(self, config: InternalInspectorConfig) -> Any:
-        """The probe's own tokenizer. If it has none at all, its base model's with the probe's prompt."""
-        if not has_tokenizer(self._files, self._access):
-            return prompted_tokenizer(self._base_tokenizer(config), config)
-        checksums = getattr(config, "tokenizer_sha256", None) or {}
-        files = {name: self._find(name) for name in ("tokenizer_config.json", *checksums)}
-        # A folder, if all of them are in it: from the Hub, `transformers` misses a subfolder's templates.
-        source = Checkpoint(str(files["tokenizer_config.json"].parent)) if checksums else self._files
-        own = None
-        try:
-            own = load_tokenizer(source, config=config, trust_remote_code=self._trusted, **self._access)
-            if changed := [name for name in checksums if tokenizer_checksum(files[name]) != checksums[name]]:
-                raise FormatError(f"{changed[0]} has changed since it was saved")
-            check_tokenizer(own, config)
-        except Exception as error:  # `tokenizers` raises a bare Exception
-            if isinstance(error, OSError) and not Path(source.name).is_dir():
-                raise
-            if own is None or not self._is_base_tokenizer(own, config):
-                raise FormatError(
-                    f"The tokenizer of the probe {self.name} is damaged: {error}. Copy or download it again."
-                ) from error
-            warnings.warn(
-                f"The base model's tokenizer was saved over that of {self.name}, so `pipeline` and "
-                "`AutoTokenizer` leave out the probe's prompt. `save_pretrained` on the probe mends that.",
-                DriftWarning,
-                stacklevel=4,
-            )
-            return prompted_tokenizer(own, config)
-        return own
-
-    def language_model(
-        self, config: InternalInspectorConfig, other_name: Any, options: dict[str, Any]
-    ) -> Any:
-        """Load the base model at its saved revision, or the model called `other_name`."""
-        record = config.language_model
-        assert record is not None  # `check_records` has seen it.
-        checkpoint = Checkpoint(str(other_name)) if other_name else Checkpoint.recorded_in(config)
-        if checkpoint is None or checkpoint.is_missing:
-            if other_name:
-                raise NotFoundError(f"No such model folder: {other_name}")
-            raise NotFoundError(
-                f"The probe {self.name} was made for {checkpoint.name if checkpoint else 'a model in memory'}"
-                f"{' with adapters' * record['adapters']}, which cannot be found. Pass its "
-                "language model as `base_model=`, or --model."
-            )
-        remote = not other_name and record.get("remote_code", False)
-        if remote and not self._trusted:
-            raise ModelError(
-                f"The base model {checkpoint.name} runs code of its own. If you trust it, pass "
-                "`trust_remote_code=True`, or --trust-remote-code."
-            )
-        own = {k: v for k, v in options.items() if k not in _PROBE_OPTIONS and not k.startswith("_")}
-        # `AutoModelForCausalLM` hands these over inside the config.
-        for option in ("_attn_implementation", "_experts_implementation"):
-            if value := getattr(options.get("config"), option, None):
-                own.setdefault(option[1:], value)
-        # Trust in the probe alone must not swap the built-in code of its base model for remote code.
-        trusted = self._trusted and bool(remote or other_name)
-        return load_language_model(checkpoint, trust_remote_code=trusted, **own)
-
-    def _base_tokenizer(self, config: InternalInspectorConfig) -> Any:
-        base = Checkpoint.recorded_in(config)
-        return base and find_tokenizer(base, trust_remote_code=self._trusted, **self._access)
-
-    def _is_base_tokenizer(self, own: Any, config: InternalInspectorConfig) -> bool:
-        """As after the customary `tokenizer.save_pretrained(folder)`."""
-        base = self._base_tokenizer(config) if own.chat_template else None
-        return base is not None and (own.chat_template, own.get_vocab()) == (
-            base.chat_template,
-            base.get_vocab(),
-        )
 
     def _find(self, filename: str) -> Path:
         if (file := self._files.find(filename, self._access)) is None:
@@ -193,14 +104,3 @@ class SavedProbe:
                 f"The probe {self.name} is damaged: cannot read {filename} ({error}). "
                 "Copy or download it again."
             ) from error
-
-
-class ProbeTokenizer:
-    """What `AutoTokenizer`, and so the pipeline, calls for a probe without tokenizer files."""
-
-    @staticmethod
-    def from_pretrained(name: Any, **options: Any) -> Any:
-        saved = SavedProbe(name, **options)
-        if (tokenizer := saved.tokenizer(saved.config())) is None:
-            raise NotFoundError(f"Neither the probe {name} nor its base model has a tokenizer.")
-        return tokenizer

@@ -6,12 +6,12 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from i2_hf.collection.answering import answer_rows, labeler_for, scorable
 from i2_hf.collection.collector import Decoding, labelled
 from i2_hf.collection.dataset import StateDataset, identities
 from i2_hf.collection.splitting import MIN_QUESTIONS
 from i2_hf.data.loading import FOR_CALIBRATION, Data, load_data
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
-from i2_hf.evaluation.evaluate import answer_rows, labeler_for
 from i2_hf.labeling.sources import GraderChoice, usable_rows
 from i2_hf.modeling import InternalInspectorForCausalLM, attach
 from i2_hf.probe.abstention import check_guarantee
@@ -41,8 +41,9 @@ def calibrate(
     """A copy of `model`, calibrated on `data`. The two share one language model.
 
     With `max_risk` the copy abstains, so that at most that share of the answers it shows is wrong,
-    with probability `risk_probability`. `data` is anything that `evaluate_probe` takes.
-    `temperature` and `samples` are as for `collect_states`.
+    with probability `risk_probability`. A probe that has a threshold is certified again at its old risk.
+    If the rows cannot do that, you get a `GuaranteeError`; `max_risk=1` asks for no threshold.
+    `data` is anything that `evaluate_probe` takes. `temperature` and `samples` are as for `collect_states`.
 
     Example:
         careful = calibrate(model, "fresh.csv", max_risk=0.2)
@@ -60,7 +61,7 @@ def calibrate(
 
     adapted = _copy(model)
     rows = answer_rows(adapted, data, grader, cache_dir, max_new_tokens, Decoding.of(temperature, samples, 0))
-    rows = replace(rows, rows=labelled(rows.rows))
+    rows = scorable(adapted, replace(rows, rows=labelled(rows.rows)))
     if len({target.label for target in Targets(rows).targets}) < 2:
         raise DataError(
             f"All {len(rows):,} answers are {'right' if rows.correct[0] else 'wrong'}, and "
@@ -73,15 +74,9 @@ def calibrate(
     adapted.seen_rows = replace(model.seen_rows, calibrated=sorted(identities(rows)))
     fitting.fit_familiarity(adapted, rows)
     fitting.fit_calibration(adapted, rows)
-    if max_risk is not None:
+    max_risk, risk_probability = fitting.wanted_guarantee(model, max_risk, risk_probability)
+    if max_risk is not None and max_risk < 1:
         fitting.fit_threshold(adapted, rows, max_risk, risk_probability)
-    elif model.config.abstention:
-        warnings.warn(
-            "The old threshold was certified on other data and is dropped. Pass --max-risk to "
-            "certify a new one.",
-            CalibrationWarning,
-            stacklevel=2,
-        )
     config.results = cross_fitted_results(adapted, rows)
     return adapted
 

@@ -1,16 +1,15 @@
 """Write down what a probe was made for."""
 
 from collections import Counter
-from typing import Literal
 
 from i2_hf.backends.loading import origin_of
 from i2_hf.collection.dataset import StateDataset
-from i2_hf.inference.request_builder import main_prompt, prompted_tokenizer, saved_generation_config
+from i2_hf.inference.request_builder import saved_generation_config
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.record import Training
+from i2_hf.probe.record import Target, Training, prompt_hash
+from i2_hf.prompting.prompts import main_prompt, prompted_tokenizer
 
-# A system message is recorded if this share of the rows has it. Rarer ones may be private.
-_COMMON_SHARE, _VARIED_SHARE = 0.01, 0.25
+_VARIED_SHARE = 0.25  # of rows whose system message no other row has
 
 
 def record_training(model: InternalInspectorForCausalLM, train: StateDataset) -> None:
@@ -26,6 +25,10 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
         writers=sorted(writer for writer in writers if writer.rpartition("/")[2] != name.rpartition("/")[2]),
         missing_states=model.reader.missing_states,
         pairs=len(train) - len(own),
+        target=_target(own),
+        real_labels=len(own.really_labelled()) == len(own),
+        temperatures=[0.0, 0.0],
+        longest_answer=None,
     )
     record_use(model, own)
 
@@ -35,21 +38,14 @@ def record_use(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
     config, training = model.config, model.config.training
     config.update(origin_of(model.language_model, config))
     config.prompts = (config.prompts or {}) | rows.provenance.prompts
-    model.tokenizer = prompted_tokenizer(model.tokenizer, config)
-    if prompt := main_prompt(config):
+    model.tokenizer = prompted_tokenizer(model.tokenizer, config.prompts)
+    if prompt := main_prompt(config.prompts):
         model.generation_config = saved_generation_config(
             prompt, model.generation_config, model.reader, model.tokenizer
         )
-
-    systems = Counter(e.history[0]["content"] for e in rows.examples if e.has_system)
-    if systems:
-        common = {text: n for text, n in systems.items() if n >= max(2, _COMMON_SHARE * len(rows))}
-        known = training.get("system_messages") if training.get("own_system_messages") else []
-        varied = known is None or systems.total() - sum(common.values()) > _VARIED_SHARE * len(rows)
-        training["own_system_messages"] = True
-        training["system_messages"] = None if varied else list(dict.fromkeys([*known, *common]))
+    model.other_model = False
     lengths = [len(row.completion.content) for row in rows.rows]
-    training["longest_answer"] = max(training.get("longest_answer", 0), *lengths)
+    training["longest_answer"] = max(training["longest_answer"] or 0, *lengths)
 
 
 def record_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
@@ -60,15 +56,19 @@ def record_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) 
     training["temperatures"] = [min(temperatures), max(temperatures)]
 
 
-def _target(rows: StateDataset) -> Literal["truth", "support", "agreement", "verdict"]:
+def certified_prompts(model: InternalInspectorForCausalLM, rows: StateDataset) -> list[str]:
+    """The hashes of the tasks and system messages of `rows`. Where those vary, any message is covered."""
+    hashes = []
+    for task, prompt in model.config.prompts.items():
+        systems = Counter(e.system or prompt["system"] for e in rows.examples if e.task == task)
+        rare = sum(count for count in systems.values() if count == 1)
+        covered = [None] if rare > max(1, _VARIED_SHARE * systems.total()) else systems
+        hashes += [prompt_hash(task, system) for system in covered]
+    return hashes
+
+
+def _target(rows: StateDataset) -> Target:
     sources = {row.label.source for row in rows.rows if row.label}
-    if "agreement" in sources:
-        return "agreement"
-    if "judge" in sources:
-        return "verdict"
-    by_passages = sum(bool(row.example.context and row.example.mark is not None) for row in rows.rows)
-    return (
-        "support"
-        if "passages" in sources or (rows.spec.sentences and by_passages > len(rows) / 2)
-        else "truth"
-    )
+    if rows.provenance.support:
+        return "support"
+    return "agreement" if "agreement" in sources else "verdict" if "judge" in sources else "truth"

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from i2_hf.collection.dataset import StateDataset
-from i2_hf.features.trace import SENTENCE_STATISTICS
+from i2_hf.features.trace import PART_STATISTICS
 from i2_hf.metrics.result_types import Results
 from i2_hf.metrics.scores import Floats, numbered
 from i2_hf.metrics.summary import Outcomes, Rival, summarize, summarize_sentences
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.calibration import apply_scaling, cross_fit
-from i2_hf.probe.record import Calibrated
 from i2_hf.probe.scorer import EMPTY_SCORE, Confidences
 
 # Each rival at the level of sentences: its statistic, and the sign that makes higher better.
@@ -25,17 +24,17 @@ _SENTENCE_RIVALS = {
 
 def rival_scores(
     model: InternalInspectorForCausalLM, scored: Confidences, rows: StateDataset
-) -> dict[Calibrated, Floats]:
+) -> dict[str, Floats]:
     """Each answer's scores that need no states, by the names of their scalings. Higher is better."""
-    scores: dict[Calibrated, Floats] = {
+    scores: dict[str, Floats] = {
         "logprob": scored.statistic("logprob_sum"),
         "mean_logprob": scored.statistic("logprob_mean"),
     }
     if model.probe.no_states.idf.any():
         scores["no_states"] = model.probe.no_states(rows.texts, scored.statistics)
-    if scored.sentences is not None:
-        column = SENTENCE_STATISTICS.index("absent_words")
-        scores["word_overlap"] = -np.log1p([own.statistics[:, column].sum() for own in scored.sentences])
+    if rows.spec.kinds:
+        column = PART_STATISTICS.index("absent_words")
+        scores["word_overlap"] = -np.log1p([own.statistics[:, column].sum() for own in scored.parts])
     return scores
 
 
@@ -62,13 +61,13 @@ def outcomes_of(model: InternalInspectorForCausalLM, scored: Confidences, rows: 
 def sentence_outcomes(scored: Confidences, rows: StateDataset) -> Outcomes | None:
     """Of the sentences that have a label of their own, if any has."""
     labels = [(row.label and row.label.sentences) or () for row in rows.rows]
-    if scored.sentences is None or not any(labels):
+    if not any(labels):
         return None
-    kept = [own for own, labelled in zip(scored.sentences, labels, strict=True) if labelled]
-    logit, confidence, flagged, statistics = map(np.concatenate, zip(*kept, strict=True))
+    kept = [own for own, labelled in zip(scored.parts, labels, strict=True) if labelled]
+    logit, confidence, flagged, _, statistics = map(np.concatenate, zip(*kept, strict=True))
     answer = np.repeat(np.arange(len(rows)), list(map(len, labels)))
     rivals = {
-        name: Rival(sign * statistics[:, SENTENCE_STATISTICS.index(statistic)])
+        name: Rival(sign * statistics[:, PART_STATISTICS.index(statistic)])
         for name, (statistic, sign) in _SENTENCE_RIVALS.items()
     }
     correct = np.concatenate(labels) >= 0.5
@@ -85,7 +84,7 @@ def results_of(answers: Outcomes, sentences: Outcomes | None, rows: StateDataset
 
 
 def held_out_results(model: InternalInspectorForCausalLM, rows: StateDataset) -> Results:
-    scored = model.scorer.score(rows.features())
+    scored = model.scorer.score(rows.pooled())
     results = results_of(outcomes_of(model, scored, rows), sentence_outcomes(scored, rows), rows)
     results["rows"] = "held-out"
     return results
@@ -94,7 +93,7 @@ def held_out_results(model: InternalInspectorForCausalLM, rows: StateDataset) ->
 def cross_fitted_results(model: InternalInspectorForCausalLM, rows: StateDataset) -> Results:
     """Results on the calibration rows, each scaled by a fit that left its question out."""
     rows = rows.without_empty_answers()
-    scored = model.scorer.score(rows.features())
+    scored = model.scorer.score(rows.pooled())
 
     def refitted(seen: Outcomes) -> Outcomes:
         correct, groups = seen.correct, seen.groups

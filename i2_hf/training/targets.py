@@ -12,7 +12,7 @@ from i2_hf.features.trace import Features
 
 class Target(NamedTuple):
     row: Answered
-    spans: slice  # of the row's features. Of several spans, the label says that all are right.
+    claims: slice  # of the row's features. Of several claims, the label says that all are right.
     label: float
 
 
@@ -26,18 +26,18 @@ class Targets:
         return len(self.targets)
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        row, spans, label = self.targets[index]
-        states, statistics = row.stored.load(self.spec, spans)
-        if not self.spec.sentences:
+        row, claims, label = self.targets[index]
+        states, statistics = row.stored.load(self.spec, claims)
+        if not self.spec.kinds:
             states, statistics = states[0], statistics[0]
         return {"states": states, "statistics": statistics, "labels": torch.tensor(label)}
 
     def features(self) -> Iterator[Features]:
-        return (row.stored.load(self.spec, spans) for row, spans, _ in self.targets)
+        return (row.stored.load(self.spec, claims) for row, claims, _ in self.targets)
 
 
 def _targets(row: Answered) -> list[Target]:
-    if not row.completion.sentences:
+    if not row.completion.parts:
         return [Target(row, slice(1), row.probability)]
     if row.label is None or row.label.sentences is None:
         return [Target(row, slice(1, None), row.probability)]
@@ -45,7 +45,7 @@ def _targets(row: Answered) -> list[Target]:
 
 
 def collate(items: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Where a target can have several spans, `owners` tells which target each span belongs to."""
+    """Where a target can have several claims, `owners` tells which target each claim belongs to."""
     if items[0]["statistics"].dim() == 1:
         return {name: torch.stack([item[name] for item in items]) for name in items[0]}
     batch = {

@@ -118,6 +118,9 @@ class InternalInspectorTrainer(Trainer):
             raise SettingError("Training needs a train_dataset from `collect_states`.")
         if model.config.training is None:
             model.probe.fit_scalers(Targets(train).features)
+        max_risk, probability = fitting.wanted_guarantee(
+            model, self.args.max_risk, self.args.risk_probability
+        )
         model.config.calibration = model.config.abstention = model.config.results = None
 
         with _without_device_map(model):
@@ -136,8 +139,8 @@ class InternalInspectorTrainer(Trainer):
         held_out = held_out.where(lambda row: not row.made_up)
         only_real = len(calibration.really_labelled()) == len(calibration)
         fitting.fit_calibration(model, held_out.really_labelled() if only_real else held_out)
-        if self.args.max_risk is not None:
-            fitting.fit_threshold(model, calibration, self.args.max_risk, self.args.risk_probability)
+        if max_risk is not None and max_risk < 1:
+            fitting.fit_threshold(model, calibration, max_risk, probability)
         test = self.test_dataset
         model.config.results = (
             held_out_results(model, test) if test else cross_fitted_results(model, calibration)
@@ -293,7 +296,7 @@ def _readable(rows: Any, model: InternalInspectorForCausalLM) -> StateDataset | 
     if not isinstance(rows, StateDataset):
         raise SettingError(f"Expected a split from `collect_states(model, data)`, got {type(rows).__name__}.")
     check_match(rows.provenance.language_model, "the model behind these states", model.language_model)
-    if rows.spec.sentences:
+    if rows.spec.kinds:
         read_sentences(model)
     return rows.reading(model.reader.spec)
 

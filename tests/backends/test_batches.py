@@ -10,9 +10,10 @@ from safetensors import safe_open
 
 from i2_hf.backends import batching
 from i2_hf.backends.batched import BatchBackend
-from i2_hf.backends.reader import StateReader, whole
+from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Write
 from i2_hf.backends.sampling import Sampling
+from i2_hf.claims.claim import whole
 from i2_hf.claims.transcript import Stops
 from i2_hf.collection import cache
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
@@ -38,7 +39,7 @@ def assert_as_alone(reader, requests, replies):
         ids = torch.tensor([request.prompt + completion.content])
         marks = (torch.arange(ids.shape[1]) >= len(request.prompt))[None]
         [trace], _ = reader.read_masked(ids, torch.ones_like(ids), marks)
-        torch.testing.assert_close(features, trace.pool(POSITIONS), atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(features, trace.pool(reader.spec, completion.claims), atol=1e-3, rtol=1e-4)
 
 
 @pytest.fixture

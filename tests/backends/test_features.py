@@ -66,7 +66,7 @@ def test_tokens_after_a_stop_are_not_counted_and_an_empty_answer_has_confidence_
         ("cEN", "N", "", "cEN"),
         ("é\n", "\n", "", "é"),
         ("<think>c</think>\n\nde", None, "<think>c</think>\n\n", "de"),
-        ("c</think>de", None, "c</think>", "de"),
+        ("c</think>de", None, "", "c</think>de"),
         ("<think>cd", None, "", ""),
         ("<think>c</think>", None, "", ""),
     ],

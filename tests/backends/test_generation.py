@@ -190,7 +190,7 @@ def test_embeddings_as_input_work_live_and_are_refused_where_they_cannot_be_repl
 
 def test_what_generate_returns():
     model, ids = tiny.inspector(), torch.tensor([[5, 6]])
-    assert list(model.generate(ids, max_new_tokens=2)) == ["sequences", "confidence"]
+    assert list(model.generate(ids, max_new_tokens=2))[:3] == ["sequences", "confidence", "answers"]
     assert model.generate(ids, max_new_tokens=2, return_dict_in_generate=False).shape == (1, 4)
     assert model.generate(max_new_tokens=2).confidence.shape == (1,)
     settings = GenerationConfig(max_new_tokens=3, return_dict_in_generate=True, output_scores=True)

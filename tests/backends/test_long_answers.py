@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from i2_hf.backends.decoding import decode
+from i2_hf.backends.batched import decode
 from i2_hf.backends.requests import Write
 from i2_hf.claims.transcript import Stops
 from tests import tiny
@@ -47,7 +47,9 @@ def test_collecting_and_scoring_a_long_answer_give_the_reference_features(length
     expected = tiny.features_seen(model, lambda: tiny.forced_confidence(model, [5, 6], answer.content))
     scored, whole = (model.reader.replay([[5, 6]], [answer], every)[0] for every in (False, True))
     for trace in (written, scored, whole):
-        torch.testing.assert_close(trace.pool(model.reader.spec.positions), expected, atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(
+            trace.pool(model.reader.spec, answer.claims), expected, atol=1e-3, rtol=1e-4
+        )
     assert (len(written.states), len(whole.states)) == (2, length + 1)
 
 
@@ -62,5 +64,5 @@ def test_values_are_read_from_the_device_once_in_many_tokens(model, monkeypatch)
         generator.generate(torch.tensor([[5]]), min_new_tokens=new_tokens, max_new_tokens=new_tokens)
         return len(seen)
 
-    short, long = (reads(model, count) - reads(model.language_model, count) for count in (32, 47))
+    short, long = (reads(model, count) - reads(model.language_model, count) for count in (33, 47))
     assert long == short > 0

@@ -102,7 +102,7 @@ def test_the_same_rows_score_the_same_from_any_file(cli, probe_folder, trained, 
             "logprob",
             "abstained",
             "correct",
-            "truncated",
+            *("truncated", "target", "certified", "warnings", "warning_codes"),
         ]
 
 

@@ -74,7 +74,8 @@ def test_score_writes_each_cases_grades(cli, probe_folder, tmp_path, name):
     )
     written = map(json.loads, (tmp_path / "a.jsonl").read_text(encoding="utf-8").splitlines())
     for row, expected in zip(written, CASES[name]["rows"], strict=True):
-        assert (row["confidence"] is None) == bool({"skipped", "may_skip"} & expected.keys())
+        is_read = row["confidence"] is not None or row.get("warning_codes") == ["too_long"]
+        assert is_read == expected.keys().isdisjoint({"skipped", "may_skip"})
         if row["confidence"] is not None:
             assert row.get("correct") == expected.get("correct", row.get("correct"))
             assert row["prediction"].strip() == expected.get("response", row["prediction"].strip())

@@ -10,8 +10,6 @@ import torch
 from transformers import TextIteratorStreamer, pipeline
 
 from i2_hf import ConfidenceStreamer, InternalInspectorForCausalLM, collect_states
-from i2_hf.errors import DriftWarning
-from i2_hf.inference.pipeline import patch_pipeline
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:These inputs are unlike")
@@ -128,9 +126,6 @@ def test_a_probe_fitted_on_a_log_asks_as_the_log_did(system, tmp_path):
     expected = tiny.tokenizer().apply_chat_template(chat("Why?", system), add_generation_prompt=True)
     assert passes[0][0].tolist() == expected["input_ids"]
     assert model.generation_config.max_new_tokens == 90
-    assert not any("instruction" in warning for warning in model.answer(chat("Why?", system), 1)[0].warnings)
-    with pytest.warns(DriftWarning, match="lacks the instruction" if system else "without a system"):
-        model.answer(chat("Why?", "You are a poet."), 1)
 
 
 def test_the_users_own_prompt_wins_over_the_logs():
@@ -168,27 +163,6 @@ def test_a_streamers_work_is_linear_in_the_answer(monkeypatch):
         return sum(work)
 
     assert work_for(200) < 2.3 * work_for(100)
-
-
-def test_the_older_pipeline_gets_plain_fields_and_other_models_pass_through():
-    class Old:
-        """As before transformers 5.27: extra outputs travel in a dict that cannot be unbatched."""
-
-        def _forward(self, extra):
-            return {"additional_outputs": extra}
-
-        def postprocess(self, outputs):
-            return [{"generated_text": "a"}, {"generated_text": "b"}]
-
-    patch_pipeline(Old)
-    outputs = Old()._forward(
-        {"confidence": torch.tensor([[0.25, 0.5]]), "abstained": torch.tensor([[True, False]])}
-    )
-    assert Old().postprocess(outputs) == [
-        {"generated_text": "a", "confidence": 0.25, "abstained": True},
-        {"generated_text": "b", "confidence": 0.5, "abstained": False},
-    ]
-    assert Old()._forward({"scores": 1}) == {"additional_outputs": {"scores": 1}}
 
 
 def test_nothing_heavy_loads_until_it_is_needed_and_then_the_probe_is_registered(jsonl):

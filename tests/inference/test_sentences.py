@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from transformers import pipeline
 
 from i2_hf import ConfidenceStreamer, InternalInspectorForCausalLM, calibrate, collect_states
-from i2_hf.errors import CalibrationWarning, DataError, DriftWarning
+from i2_hf.errors import DataError, GuaranteeError
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore:These inputs are unlike", "ignore:This probe checks an")
-CHAT = [{"role": "user", "content": "Why?"}]
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:These inputs are unlike", "ignore:This prompt was not written"
+)
+CHAT = [{"role": "user", "content": "Fgh jkf. Hjk ghj.\n\nWhy?"}]
 PIECES = ["Cde fg. ", "你好。", "\n1. Hi", "😀", "\n\n", "Dr. X paid $3.50! ", "z" * 30, " "]
 
 
@@ -57,7 +59,7 @@ def test_marks_on_whole_answers_teach_it_too_but_certify_nothing(tmp_path):
 
     model, unseen = tiny.inspector(text=True), tiny.rag_rows(20, start=500)
     states = collect_states(model, marked(tiny.rag_rows(80)), task="long-answer")
-    with pytest.warns(CalibrationWarning, match="which sentence is bad"):
+    with pytest.raises(GuaranteeError, match="which sentence is bad"):
         tiny.trainer(model, states, tmp_path, learning_rate=0.02, max_risk=0.5).train()
     for row, answer in zip(
         unseen, model.inspect(tiny.rag_questions(unseen), [r["response"] for r in unseen]), strict=True
@@ -70,7 +72,7 @@ def test_marks_on_whole_answers_teach_it_too_but_certify_nothing(tmp_path):
 @given(text=st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join))
 def test_every_route_gives_the_same_sentences_in_one_pass(sentence_probe_folder, text):
     model, text = InternalInspectorForCausalLM.from_pretrained(sentence_probe_folder), "A" + text
-    [expected], streamer = model.inspect("Why?", text), ConfidenceStreamer()
+    [expected], streamer = model.inspect(CHAT, text), ConfidenceStreamer()
     assert [text[s.start : s.end] for s in expected.sentences] == [s.text for s in expected.sentences]
 
     (inputs, force), passes = forced(model, text), tiny.count_passes(model)
@@ -89,9 +91,11 @@ def test_every_route_gives_the_same_sentences_in_one_pass(sentence_probe_folder,
 def test_the_pipeline_gives_offsets_into_the_text_that_it_shows(model):
     text, pipe = " Cd ef. 你好。\nGh", pipeline("text-generation", model=model, tokenizer=model.tokenizer)
     [record] = pipe(CHAT, **forced(model, text)[1])
-    assert same(record["sentences"], model.inspect("Why?", text)[0].sentences)
-    assert json.loads(json.dumps(record)).keys() == {"generated_text", "confidence", "sentences"}
-    for [record] in pipe(["Cd", "Efg hi"], batch_size=2, max_new_tokens=5):
+    assert same(record["sentences"], model.inspect(CHAT, text)[0].sentences)
+    assert json.loads(json.dumps(record)) == record and record["target"] == "support"
+    for [record] in pipe(
+        ["Context: Cd", "Context: Efg hi"], batch_size=2, min_new_tokens=5, max_new_tokens=5
+    ):
         [sentence] = record["sentences"]
         assert record["generated_text"][sentence["start"] :] == sentence["text"]
 
@@ -108,9 +112,9 @@ def test_a_sentence_comes_as_soon_as_the_next_word_shows_that_it_has_ended(model
 
 
 def test_a_written_answer_has_the_sentences_of_its_text(model):
-    [answer] = model.answer("Why?", max_new_tokens=40)
-    assert same(answer.sentences, model.inspect("Why?", answer.text)[0].sentences)
-    [empty] = model.inspect("Why?", " ")
+    [answer] = model.answer(CHAT, max_new_tokens=40)
+    assert same(answer.sentences, model.inspect(CHAT, answer.text)[0].sentences)
+    [empty] = model.inspect(CHAT, " ")
     assert (empty.confidence, empty.sentences) == (0, [])
 
 
@@ -134,19 +138,3 @@ def test_score_writes_sentences(cli, jsonl, model, sentence_probe_folder, tmp_pa
     answers = model.inspect(tiny.rag_questions(rows), [row["response"] for row in rows])
     for line, answer in zip((tmp_path / "out.jsonl").read_text().splitlines(), answers, strict=True):
         assert same(json.loads(line)["sentences"], answer.sentences)
-
-
-@pytest.mark.parametrize(
-    ("asked", "warns"),
-    [("Why?", True), ({"question": "Why?", "context": "Fgh."}, False), ("Fgh jkf. " * 20 + "Why?", False)],
-)
-def test_a_probe_for_support_says_when_it_has_no_passage(model, asked, warns):
-    [answer] = model.inspect(asked, "Fgh.")
-    assert any("has none" in warning for warning in answer.warnings) == warns
-
-
-def test_a_probe_for_short_answers_warns_of_a_long_one(trained):
-    with pytest.warns(DriftWarning, match="far longer"):
-        [answer] = trained.inspect(tiny.question(1), "cd " * 20)
-    assert answer.sentences is None
-    assert any("far longer" in warning for warning in answer.warnings)

@@ -66,9 +66,9 @@ def fit(cli, sure_folder, jsonl, tmp_path):
 
 def test_a_probe_without_real_labels_says_so_until_it_is_calibrated(fit, cli, jsonl, tmp_path):
     probe, real = tmp_path / "p", jsonl(tiny.questions()[100:220], "real.jsonl")
-    fitted = said(fit(bare(100), "agreement", "--max-new-tokens", 1, "--max-risk", 0.9))
-    assert NO_REAL_LABEL in fitted
-    assert "only real ones can certify" in fitted
+    refused = fit(bare(100), "agreement", "--max-new-tokens", 1, "--max-risk", 0.9, status=1)
+    assert "only real ones can certify" in said(refused) and not (probe / "config.json").exists()
+    assert NO_REAL_LABEL in said(fit(bare(100), "agreement", "--max-new-tokens", 1))
     training = config(probe)["training"]
     assert (training["target"], training["real_labels"], [*training["labels"]]) == (
         "agreement",
@@ -128,7 +128,9 @@ def test_a_judge_labels_for_every_command_and_leaves_no_address(
     rows = lines(tmp_path / "judged.jsonl")
     assert [row["correct"] for row in rows] == ["" < row["prediction"] < "e" for row in rows]
     assert json.loads(cli("evaluate", *new, "--grader", grader, "--json").out)["n"] == 40
-    calibrated = cli("calibrate", *new, "--grader", grader, "--max-risk", 0.9, "--out", tmp_path / "q")
+    calibrated = cli(
+        "calibrate", *new, "--grader", grader, "--max-risk", 0.9, "--out", tmp_path / "q", status=1
+    )
     assert "only real ones can certify" in said(calibrated)
     assert len(judge.calls) == sum(bool(row["prediction"]) for row in rows)
 
@@ -139,6 +141,9 @@ def test_a_judge_labels_for_every_command_and_leaves_no_address(
 )
 def test_a_log_without_marks_trains_a_probe(fit, cli, judge, nli_folder, jsonl, tmp_path, source, task):
     log = chats(48)
+    if source == "passages":
+        for chat in log:
+            chat["messages"].insert(0, {"role": "system", "content": "Context: Fgh jkf."})
     if source == "agreement":  # The tiny model's samples are single words.
         for number, chat in enumerate(log):
             chat["messages"][-1]["content"] = "cdefghijklm"[number % 11]
@@ -162,17 +167,13 @@ def test_rows_that_a_source_cannot_label_fail_before_any_answer(fit, nli_folder,
 def test_the_best_of_n_is_one_answer_on_every_route(trained, probe_folder, cli, jsonl, tmp_path):
     questions = [tiny.question(number) for number in range(300, 312)]
     greedy = trained.answer(questions)
-    with pytest.warns(DriftWarning):
-        two, best, alone = (
-            trained.answer(q, samples=n) for q, n in ((questions, 2), (questions, 6), (questions[3], 6))
-        )
-    for own in zip(greedy, two, best, strict=True):
-        assert own[0].confidence - 1e-5 <= own[1].confidence <= own[2].confidence + 1e-5
+    with pytest.warns(DriftWarning, match="higher temperature"):
+        best, alone = (trained.answer(asked, samples=6) for asked in (questions, questions[3]))
     texts = [answer.text for answer in best]
     assert texts != [answer.text for answer in greedy]
     assert alone[0].text == texts[3]
     for first, answer in zip(greedy, best, strict=True):
-        assert answer.text == first.text or "most confident of several" in answer.warnings[-1]
+        assert answer.text != first.text or answer.confidence <= first.confidence + 1e-5
 
     asked = cli("ask", "--probe", probe_folder, "--samples", 6, "--json", *questions)
     assert [json.loads(line)["text"] for line in asked.out.splitlines()] == texts

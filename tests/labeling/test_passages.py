@@ -65,14 +65,11 @@ def test_a_sentence_that_is_too_long_is_not_cut(labeler, tmp_path):
         ]
 
 
-def test_a_chat_is_checked_against_what_its_writer_was_given(labeler, tmp_path):
+def test_a_chat_is_checked_against_its_evidence_alone(labeler, tmp_path):
     notes, text = "a b c d e f g h i j k l m n o p q r s t", "It opened in May of that year."
     history = ({"role": "system", "content": notes}, {"role": "assistant", "content": "Hello"})
-    with pytest.warns(DataWarning, match="1 rows have no column of passages"):
-        chat, bare = label_responses(
-            labeler, [by_sentence(text, history=history), by_sentence(text)], tmp_path
-        )
-    assert chat.probability == pytest.approx(chance(labeler, f"{notes}\nWhen?", text), abs=1e-5)
+    chat, bare = label_responses(labeler, [by_sentence(text, history=history), by_sentence(text)], tmp_path)
+    assert chat.probability == pytest.approx(chance(labeler, notes, text), abs=1e-5)
     assert bare is None
 
 

@@ -58,11 +58,8 @@ def test_passages_and_choices_are_never_dropped():
     assert "A. x" not in prompter("multiple-choice", choose_by="likelihood").render(example)
 
 
-@pytest.mark.parametrize(
-    ("options", "ending", "limit"), [({}, "<think>", 1048), ({"enable_thinking": False}, "\n", 24)]
-)
-def test_a_reasoning_model_gets_room_to_think_unless_that_is_off(options, ending, limit):
+@pytest.mark.parametrize(("options", "ending"), [({}, "<think>"), ({"enable_thinking": False}, "\n")])
+def test_the_chat_templates_options_reach_the_pipeline(options, ending):
     template = tiny.CHAT_TEMPLATE + "{% if enable_thinking is not false %}<think>{% endif %}"
     own = prompter(tokenizer=tiny.tokenizer(template), chat_template_kwargs=options)
     assert as_pipeline(own, [{"role": "user", "content": "Why?"}]).endswith(ending)
-    assert own.prompt.max_new_tokens == limit

@@ -25,12 +25,12 @@ class Page(HTMLParser):
 
 
 @pytest.mark.filterwarnings("ignore:These inputs are unlike")
-@pytest.mark.filterwarnings("ignore:This answer is far longer")
 def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
     log = [
         {"question": f"{n} {MARKUP}", "response": MARKUP, "mark": n % 2, MARKUP: f"{MARKUP}{n % 3}"}
         for n in range(30)
     ]
+    trained.config.training["longest_answer"] = len(MARKUP)
     results = evaluate_probe(trained, log, by=MARKUP, report=tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text())
 

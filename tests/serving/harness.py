@@ -32,7 +32,9 @@ class Client(httpx.Client):
         return self.chat(question, **fields).raise_for_status().json()["choices"][0]
 
     def chunks(self, question="Who?", **fields):
-        *events, done, _ = self.chat(question, stream=True, **fields).raise_for_status().text.split("\n\n")
+        *events, done, _ = (
+            self.chat(question, stream=True, **fields).raise_for_status().text.replace("\r", "").split("\n\n")
+        )
         assert done == "data: [DONE]"
         return [json.loads(event.removeprefix("data: ")) for event in events]
 

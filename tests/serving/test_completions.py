@@ -8,7 +8,6 @@ import openai
 import pytest
 from langchain_openai import ChatOpenAI
 
-from i2_hf.probe.drift import SELECTED
 from tests import tiny
 from tests.serving.harness import CHAT, serving, text_of, user, writing
 
@@ -87,7 +86,7 @@ def test_a_warning_comes_with_each_request_that_it_applies_to(client):
     def warns(word, **fields):
         return any(word in warning for warning in client.choice(QUESTION, **fields)["warnings"])
 
-    assert [warns("greedy answers", temperature=t) for t in (1, 0, 1)] == [True, False, True]
+    assert [warns("higher temperature", temperature=t) for t in (1, 0, 1)] == [True, False, True]
     assert warns("all choices are alike", n=2)
 
 
@@ -96,7 +95,7 @@ def test_samples_give_the_best_of_n(client, trained, seed):
     [answer] = trained.answer(QUESTION, samples=4, seed=seed)
     [choice] = client.chat(QUESTION, samples=4, seed=seed).json()["choices"]
     assert (choice["message"]["content"], choice["confidence"]) == (answer.text, close(answer.confidence))
-    assert tuple(choice["warnings"]) == answer.warnings and SELECTED in answer.warnings
+    assert tuple(choice["warnings"]) == answer.warnings
     assert text_of(client.chunks(QUESTION, samples=4, seed=seed)) == answer.text
 
 

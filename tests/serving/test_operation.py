@@ -75,9 +75,8 @@ def test_a_full_queue_refuses_until_a_caller_hangs_up(probe_folder, stream):
 def test_metrics_count_the_answers(trained):
     with serving(trained, max_context=512) as client:
         choices = [client.choice(question) for question in (tiny.question(1), "~" * 300)]
-        unfamiliar = [any("unlike" in warning for warning in choice["warnings"]) for choice in choices]
         assert client.metric("i2_hf_confidence_sum") == pytest.approx(sum(c["confidence"] for c in choices))
-        assert client.metric("i2_hf_unfamiliar_share") == sum(unfamiliar) / 2 == 0.5
+        assert client.metric("i2_hf_unfamiliar_share") == 0.5
         wait_until(
             lambda: client.metric("i2_hf_request_latency_seconds_count", route=CHAT, status="200") == 2
         )

@@ -66,7 +66,7 @@ def test_the_request_and_the_reply_pass_whole(client, upstream, trained):
     assert [text["message"], call["message"]] == [choice["message"] for choice in theirs["choices"]]
     assert text["logprobs"]["content"] == theirs["choices"][0]["logprobs"]["content"]
     assert [text["confidence"]] == close(trained.score("Who?", "cde"))
-    assert "greedy answers" in str(text["warnings"])  # An upstream samples unless it is told otherwise.
+    assert text["warning_codes"] == ["sampled"]  # An upstream samples unless it is told otherwise.
     assert call["confidence"] is None and "calls a tool" in call["warnings"][0]
     assert client.get("/v1/models").json()["data"][0]["id"] == "big"
 

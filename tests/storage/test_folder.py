@@ -1,6 +1,8 @@
 import json
 import math
 import shutil
+import subprocess
+import sys
 from functools import reduce
 from operator import getitem
 
@@ -10,7 +12,6 @@ from safetensors.torch import load_file
 from transformers import pipeline
 
 from i2_hf import InternalInspectorForCausalLM, probe_path
-from i2_hf.data.example import Example
 from i2_hf.errors import DriftWarning, InspectorError
 from i2_hf.ready_made import ready_made_probes
 from i2_hf.storage.folder import SavedProbe
@@ -153,12 +154,22 @@ def test_a_failed_save_leaves_the_earlier_probe_whole(copied, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ready_made_probes())
-def test_a_ready_made_probe_is_whole_and_warns_of_another_system_message(name):
-    saved = SavedProbe(probe_path(name))
-    probe = InternalInspectorForCausalLM(saved.config())
-    saved.load_weights(probe.probe, probe.config)
-    example = Example("Why?", next(iter(probe.config.prompts)), ({"role": "system", "content": "Arr!"},))
-    training = probe.config.training
-    if training.get("own_system_messages") and training.get("system_messages") is None:
-        pytest.skip("It does not list the system messages that it was trained with.")
-    assert any("instruction" in message for message in probe.drift.check_example(example))
+def test_a_ready_made_probe_is_whole(name):
+    scorer = SavedProbe(probe_path(name)).scorer()
+    assert scorer.scaling("probe") and scorer.probe.no_states.idf.any()
+    assert "system_messages" not in scorer.config.training
+
+
+def test_the_scorer_loads_with_no_model_class_and_patches_nothing(probe_folder):
+    script = f"""
+import sys
+from i2_hf.inference.assessor import Assessor
+from i2_hf.storage.folder import SavedProbe
+SavedProbe({str(probe_folder)!r}).scorer()
+unwanted = ("i2_hf.modeling", "i2_hf.backends", "transformers.modeling_utils", "transformers.pipelines")
+assert not sys.modules.keys() & unwanted, sys.modules.keys() & unwanted
+from transformers import pipeline
+assert "confidence" in pipeline("text-generation", model={str(probe_folder)!r})("cd", max_new_tokens=2)[0]
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tiny.PROJECT)
+    assert done.returncode == 0, done.stderr

@@ -1,3 +1,5 @@
+import hashlib
+import json
 import signal
 import subprocess
 import sys
@@ -127,6 +129,20 @@ def test_a_flipped_bit_is_found_once(collect, tmp_path, kind, place):
     passes = tiny.count_passes(model)
     collect(model)
     assert not passes
+
+
+def test_a_sound_shard_of_a_later_release_is_never_deleted(collect, tmp_path):
+    model = tiny.inspector(text=True)
+    expected = everything(collect(model))
+    [shard] = (tmp_path / "cache").glob("*/*/answers/*")
+    saved = json.loads(shard.read_bytes())
+    shard.unlink()
+    newer = {"answers": {key: row | {"tool_calls": []} for key, row in saved["answers"].items()}}
+    for content in (json.dumps(one).encode() for one in (newer, {"rows": []})):
+        shard.with_stem(hashlib.sha256(content).hexdigest()[:32]).write_bytes(content)
+    passes = tiny.count_passes(model)
+    assert torch.equal(everything(collect(model)), expected)
+    assert not passes and len(list(shard.parent.iterdir())) == 2
 
 
 def test_a_batch_that_runs_out_of_memory_is_retried_smaller(collect, tmp_path):

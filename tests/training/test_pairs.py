@@ -50,7 +50,7 @@ def test_the_log_probability_keeps_its_fixed_say_in_a_saved_probe(states, tmp_pa
     tiny.trainer(model, states, tmp_path, num_train_epochs=1).train()
     model.save_pretrained(tmp_path / "probe")
     loaded = type(model).from_pretrained(tmp_path / "probe", model.language_model)
-    scored = loaded.scorer.score(states["test"].without_empty_answers().features())
+    scored = loaded.scorer.score(states["test"].without_empty_answers().pooled())
     assert spearmanr(scored.logit, scored.statistic("logprob_sum")).statistic > 0.95
 
 

@@ -44,15 +44,12 @@ def test_a_threshold_is_saved_and_reported_everywhere(trained, tmp_path):
     results = evaluate_probe(guarded, rows)
     assert results["coverage"] == sum(not answer.abstained for answer in answers) / 100
     assert results["risk"] <= 0.3
-    with pytest.warns(UserWarning, match="old threshold"):
-        assert calibrate(guarded, rows).config.abstention is None
 
 
-def test_an_unreachable_risk_sets_no_threshold_and_names_one_that_is_reachable(trained):
-    with pytest.warns(UserWarning, match=r"No threshold was set.*risk of \d+% at best.*More rows") as caught:
-        assert calibrate(trained, fresh()[:120], max_risk=0.01).config.abstention is None
-    [message] = [str(warning.message) for warning in caught if "No threshold" in str(warning.message)]
-    reachable = int(message.split("risk of ")[1].split("%")[0]) / 100
+def test_an_unreachable_risk_fails_and_names_one_that_is_reachable(trained):
+    with pytest.raises(ValueError, match=r"risk of \d+% at best.*More rows") as caught:
+        calibrate(trained, fresh()[:120], max_risk=0.01)
+    reachable = int(str(caught.value).split("risk of ")[1].split("%")[0]) / 100
     assert calibrate(trained, fresh()[:120], max_risk=reachable).config.abstention
 
 
@@ -62,7 +59,7 @@ def test_rows_that_trained_the_probe_and_repeated_rows_certify_nothing(trained, 
         assert calibrate(trained, used + fresh()[:150] * 2, max_risk=0.45).config.abstention["rows"] == 150
     with pytest.raises(ValueError, match="Too few rows"):
         calibrate(trained, used)
-    with pytest.warns(UserWarning, match=f"{len(used)} of these {len(used)} rows trained"):
+    with pytest.raises(ValueError, match=f"{len(used)} of these {len(used)} rows trained"):
         evaluate_probe(trained, used)
 
 

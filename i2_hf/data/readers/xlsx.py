@@ -1,26 +1,20 @@
 """Excel workbooks: the sheet that holds the questions, with cells as the sheet shows them."""
 
-import datetime
-import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 from xml.parsers import expat
 
-from xlfmt import format_value
-
+from i2_hf.data.readers.cell_formats import shown
 from i2_hf.data.readers.limits import check_unpacked_size
 from i2_hf.data.readers.streams import open_bytes
 from i2_hf.data.readers.table import HEADER_SEARCH_ROWS, HeaderTest, RawRow, header_score, name_cells
-from i2_hf.data.values import Shown, text
 from i2_hf.errors import DataError, DataWarning
 
 _MEMORY_FACTOR = 4  # openpyxl holds all of a workbook's text, and copies of the longest
-_LOCAL_DATE = "mm-dd-yy"  # Excel's default, which each reader sees in the order of their own country
 
 
 def read_xlsx(path: Path, is_column: HeaderTest) -> Iterator[RawRow]:
@@ -86,21 +80,8 @@ def _rows(sheet: Any, merged: dict[tuple[int, int], int]) -> Iterator[list[Any]]
 
 
 def _shown(value: Any, code: str) -> Any:
-    """The value itself, where its format changes nothing that it says."""
     from openpyxl.utils.escape import unescape
 
     if value is None or isinstance(value, str):
         return unescape(value or "").replace("\r\n", "\n")
-    if isinstance(value, datetime.timedelta):
-        return str(value)
-    if isinstance(value, bool) or code in ("General", "@"):
-        return value
-    code = code.partition(";")[0]  # The section for negative numbers may show their sign as a colour.
-    is_percent = "%" in code and isinstance(value, int | float)
-    stored = f"{value * 100:.12g}%" if is_percent else text(value).removesuffix(" 00:00:00")
-    seen = ""
-    with suppress(ArithmeticError, ValueError):  # Excel itself shows ### for what a format cannot hold.
-        seen = "" if code == _LOCAL_DATE else " ".join(format_value(value, code).strip("#").split())
-    cell = Shown(re.sub("^- ", "-", seen) or stored)
-    cell.stores = cell if cell.lstrip("0") == stored else stored
-    return cell
+    return shown(value, code)

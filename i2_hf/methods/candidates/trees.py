@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
-from i2_hf.backends.reader import StateReader, whole
+from i2_hf.backends.reader import StateReader
+from i2_hf.claims.claim import whole
 from i2_hf.methods.candidates.scoring import CandidateSet
 from i2_hf.methods.extras import require
 from i2_hf.methods.passes import in_batches

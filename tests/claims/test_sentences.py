@@ -4,11 +4,28 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from i2_hf.claims.sentences import Vocabulary, locate, split_sentences
+from i2_hf.claims.overlap import Vocabulary
+from i2_hf.claims.sentences import locate, split_sentences
 from i2_hf.claims.transcript import Stops, Transcript
 from tests import tiny
 
-PIECES = ["Dr", "U.S", "Go", "on", "3", "12", "你好", "😀", "é", *'.!?。 \n"()*[]-#', ". ", " ", "\r\n"]
+PIECES = [
+    "Dr",
+    "U.S",
+    "Go",
+    "on",
+    "3",
+    "12",
+    "你好",
+    "😀",
+    "é",
+    *'.!?。 \n"()*[]-#',
+    ". ",
+    " ",
+    "[1]",
+    ",",
+    "\r\n",
+]
 texts = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
 TOKENIZER = tiny.tokenizer()
 
@@ -20,7 +37,11 @@ TOKENIZER = tiny.tokenizer()
         ["# Steps", "\n\n", "1. Preheat the oven.", " ", "Wait.", "\r\n", "2. Bake"],
         ["你好。", "", "世界很大！"],
         ["Great! 😀", "\n", "**Bold.**", " ", "It is cited.[2]", " ", "More."],
-        ["```python", "\n", "x = a.b(1.5)", "\n", "```"],
+        ["It began in 1974. [1]", " ", "It carries 40 cars. [2][3], [4]", " ", "It is red. [doc 2]"],
+        ["It began. [1, 2]", " ", "See the map. [^3]", " ", "[Maps](http://a.b) help."],
+        ["It lies in (0, 1].", " ", "It is small.", " ", "Sad :( but true.", " ", "Go on."],
+        ["It took 1350 lbs. of cargo, 3 oz. of gold and 9 sq. ft. in all.", " ", "It sank."],
+        ["it is old.", " ", "it is red."],
         ["Smith (b. 1900. Leeds) wrote it.", " ", 'He said "Go."', " ", "They went."],
     ],
 )
@@ -29,11 +50,19 @@ def test_sentences(sentences):
     assert [text[start:end] for start, end in split_sentences(text)] == sentences[::2]
 
 
-@settings(max_examples=300)
+@pytest.mark.parametrize(
+    "markup", ["---", "* * *", "|---|:--:|", "```python", "```", "<br/>", "</details>", "[1] [2]", "==="]
+)
+def test_markup_is_no_sentence(markup):
+    text = f"It is red.\n{markup}\nIt is old."
+    assert [text[start:end] for start, end in split_sentences(text)] == ["It is red.", "It is old."]
+
+
+@settings(max_examples=600)
 @given(texts)
-def test_sentences_hold_all_the_text_and_never_change_once_given(text):
+def test_sentences_hold_all_the_words_and_never_change_once_given(text):
     spans = list(split_sentences(text))
-    assert "".join("".join(text[a:b] for a, b in spans).split()) == "".join(text.split())
+    assert [*filter(str.isalpha, "".join(text[a:b] for a, b in spans))] == [*filter(str.isalpha, text)]
     assert all(text[a:b] == text[a:b].strip() != "" and "\n" not in text[a:b] for a, b in spans)
     for end in range(len(text)):
         so_far = list(split_sentences(text[:end], finished=False))
@@ -42,7 +71,7 @@ def test_sentences_hold_all_the_text_and_never_change_once_given(text):
 
 @given(texts)
 def test_a_sentences_tokens_spell_it_however_often_the_answer_was_looked_at(text):
-    tokens, stops = TOKENIZER.encode(text), Stops(frozenset(), (), TOKENIZER, sentences=True)
+    tokens, stops = TOKENIZER.encode(text), Stops(frozenset(), (), TOKENIZER, kinds=("sentence",))
     transcript = Transcript(stops, [5])
     for token in tokens:
         transcript.append(token)
@@ -50,8 +79,8 @@ def test_a_sentences_tokens_spell_it_however_often_the_answer_was_looked_at(text
     answer = stops.complete([5], tokens)
     assert transcript.completion() == answer
     assert answer.offsets(text) == list(split_sentences(text))
-    assert [TOKENIZER.decode(answer.content[s.start : s.end]).strip() for s in answer.sentences] == [
-        s.text for s in answer.sentences
+    assert [TOKENIZER.decode(answer.content[s.start : s.end]).strip() for s in answer.parts] == [
+        s.text for s in answer.parts
     ]
 
 

@@ -3,10 +3,9 @@ import pytest
 from i2_hf.claims.thinking import (
     MARKERS,
     answer_start,
-    can_think,
     closing_marker,
     final_answer,
-    opens_thinking,
+    will_think,
 )
 
 
@@ -18,10 +17,10 @@ def test_every_marker_sets_thinking_apart(opens, closes):
     assert final_answer(f"{opens}Lyon?") == ""
 
     prompt = f"assistant\n{opens}\n"
-    assert opens_thinking(prompt) and can_think(prompt)
+    assert closing_marker(prompt) and will_think(prompt, prompt)
     assert answer_start("Lyon?", opened=True) is None
     assert answer_start(closing_marker(prompt) + "Paris", opened=True) == len(closes)
-    assert not opens_thinking(prompt + closes)
+    assert not closing_marker(prompt + closes) and not will_think(prompt, prompt + closes + "\n")
 
 
 @pytest.mark.parametrize(
@@ -31,7 +30,11 @@ def test_every_marker_sets_thinking_apart(opens, closes):
         ("<", "<"),
         ("Lyon?</think>Paris", "Paris"),
         ("Paris <think>or Lyon", "Paris"),
-        ("<think>a</think>Lyon<think>no</think>Paris", "Paris"),
+        ("<think>a</think>\n<think>no</think>Paris", "Paris"),
+        (
+            "Lyon. A section ends with `</think>` or </think> there.",
+            "Lyon. A section ends with `</think>` or </think> there.",
+        ),
         ("<think>Lyon?</think>\n<answer>\nParis\n</answer>", "Paris"),
         ("<|channel|>final<|message|>Paris<|return|>", "Paris"),
         ("<|channel|>commentary to=search<|message|>{}", ""),
@@ -44,4 +47,4 @@ def test_final_answer(text, answer):
 def test_text_without_thinking():
     assert [answer_start(text) for text in ("Paris", "  Paris", " ", "<think>a</think> ")] == [0, 2, 1, 17]
     assert closing_marker("What is <think>?\nassistant\n") == ""
-    assert not can_think("{{ messages }}") and not can_think(None)
+    assert not will_think("{{ messages }}", "")

@@ -1,0 +1,170 @@
+"""Features -> `Answer`, for every route: whether there is a number, whether it is certified, and why not."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from i2_hf.claims.claim import Claim, Completion
+from i2_hf.claims.evidence import find_evidence
+from i2_hf.claims.kinds import KINDS
+from i2_hf.claims.tool_calls import calls_tool
+from i2_hf.data.example import Example, Span
+from i2_hf.features.trace import PooledAnswer
+from i2_hf.inference.outputs import Answer
+from i2_hf.probe import caveats
+from i2_hf.probe.caveats import Caveat, Voids, voided
+from i2_hf.probe.configuration import feature_spec
+from i2_hf.probe.familiarity import FAR_OUT, looks_unfamiliar
+from i2_hf.probe.record import prompt_hash
+from i2_hf.probe.scorer import ClaimScores, Confidences, Scorer
+
+_TEMPERATURE_MARGIN = 1.05
+_LENGTH_MARGIN = 16  # tokens, or a quarter of the longest training answer if that is more
+_FULL_STOP = re.compile(r"(?<!\d)[.。।](?!\w)|[.。।]\s")
+
+
+class Reply(NamedTuple):
+    """An answer with its question. The example's `response` is None if the probe's own model wrote it."""
+
+    example: Example
+    text: str
+    pooled: PooledAnswer
+    caveats: tuple[Caveat, ...] = ()  # those that only the route can know of
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """It needs no language model."""
+
+    scorer: Scorer
+    other_model: bool  # whether the language model is not the one that the probe records
+    fitted: Set[str]  # the identities of the questions that trained or calibrated the probe
+    warned: set[str]  # the codes that have been given as Python warnings
+
+    def answers(self, replies: Sequence[Reply]) -> list[Answer]:
+        scored = self.scorer.score(reply.pooled for reply in replies)
+        return [
+            self.answer(example, text, pooled.completion, scored, row, extra)
+            for row, (example, text, pooled, extra) in enumerate(replies)
+        ]
+
+    def answer(
+        self,
+        example: Example,
+        text: str,
+        completion: Completion,
+        scored: Confidences,
+        row: int,
+        extra: Sequence[Caveat] = (),
+    ) -> Answer:
+        """From the `row` of `scored`. It depends on no other row."""
+        config = self.scorer.config
+        is_fitted = bool(scored.novelty[row]) and example.identity in self.fitted
+        novelty = 0 if is_fitted or not completion.content else int(scored.novelty[row])
+        found = [*self.prompt_caveats(example), *extra, *self._answer_caveats(example, text, completion)]
+        if config.abstention and novelty == FAR_OUT:
+            found.append(caveats.UNFAMILIAR)
+        voids = voided(found)
+
+        confidence, parts = float(scored.confidence[row]), scored.parts[row]
+        abstained = scored.abstained is not None and bool(scored.abstained[row])
+        if caveats.CUT_OFF in found and not _FULL_STOP.search(text):  # A fragment is no right answer.
+            confidence, abstained = 0.0, True
+            parts = parts._replace(confidence=0 * parts.confidence, flagged=parts.flagged | True)
+        has_number = voids < Voids.CONFIDENCE
+        claims = completion.parts if voids < Voids.PARTS else ()
+        return Answer(
+            text=text,
+            confidence=confidence if has_number else None,
+            abstained=config.abstention is not None and (abstained or not has_number),
+            logprob=float(scored.statistic("logprob_sum")[row]),
+            truncated=not completion.stopped,
+            # Where there is no number, how it might be off is of no interest.
+            warnings=tuple(caveat for caveat in found if has_number or caveat.voids >= Voids.CONFIDENCE),
+            target=self.target,
+            certified=config.abstention is not None and not voids,
+            novelty=novelty,
+            **self.results(text, claims, completion.offsets(text), parts),
+        )
+
+    def results(
+        self, text: str, claims: Sequence[Claim], offsets: Sequence[Span], scores: ClaimScores
+    ) -> dict[str, Any]:
+        """For each kind of part, its field of an `Answer`."""
+        fields: dict[str, list[object]] = {
+            KINDS[kind].field: [] for kind in feature_spec(self.scorer.config).kinds
+        }
+        rows = zip(claims, offsets, scores.confidence.tolist(), scores.flagged.tolist(), strict=False)
+        for claim, (start, end), confidence, flagged in rows:
+            kind = KINDS[claim.kind]
+            fields[kind.field].append(kind.result(text[start:end], start, end, confidence, flagged))
+        return fields
+
+    def unscored(self, text: str, reason: Caveat) -> Answer:
+        """An answer that could not be read at all."""
+        abstained = self.scorer.config.abstention is not None
+        return Answer(text, None, abstained, 0.0, False, warnings=(reason,), target=self.target)
+
+    @property
+    def target(self) -> Literal["truth", "support"]:
+        training = self.scorer.config.training
+        return "support" if training and training["target"] == "support" else "truth"
+
+    def prompt_caveats(self, example: Example) -> Iterator[Caveat]:
+        """Those that are known before any token is written."""
+        config = self.scorer.config
+        if (training := config.training) is None:
+            yield caveats.UNTRAINED
+            return
+        if self.target == "support" and not find_evidence(example):
+            yield caveats.NO_EVIDENCE
+        if config.positions == ["prompt"] and example.response is not None:
+            yield caveats.ANSWER_UNREAD
+        if not training["real_labels"]:
+            yield caveats.MODEL_LABELS
+        if self.other_model:
+            yield caveats.OTHER_MODEL
+        # A probe that reads other models' answers was made for no decoding in particular.
+        if (
+            not training["writers"]
+            and example.temperature > _TEMPERATURE_MARGIN * training["temperatures"][-1]
+        ):
+            yield caveats.SAMPLED
+        if config.prompts and example.task not in config.prompts:
+            yield caveats.OTHER_TASK
+        elif config.prompts and config.abstention:
+            system = example.system or config.prompts[example.task]["system"]
+            if not {prompt_hash(example.task, one) for one in (system, None)} & {
+                *config.abstention["prompts"]
+            }:
+                yield caveats.OTHER_PROMPT
+
+    def is_too_long(self, tokens: int) -> bool:
+        config = self.scorer.config
+        longest = config.training and not config.sentences and config.training["longest_answer"]
+        return bool(longest and tokens > longest + max(_LENGTH_MARGIN, longest // 4))
+
+    def warn(self, answers: Sequence[Answer]) -> None:
+        """Give the caveats of `answers` as Python warnings, each once for a model."""
+        found = [caveat for answer in answers for caveat in answer.warnings]
+        if looks_unfamiliar([answer.novelty for answer in answers]):
+            found.append(caveats.UNFAMILIAR_DATA)
+        self.warn_of(found)
+
+    def warn_of(self, found: Iterable[Caveat]) -> None:
+        for caveat in found:
+            if caveat.category and caveat.code not in self.warned:
+                self.warned.add(caveat.code)
+                warnings.warn(str(caveat), caveat.category, stacklevel=5)
+
+    def _answer_caveats(self, example: Example, text: str, completion: Completion) -> Iterator[Caveat]:
+        if example.calls_tool or calls_tool(text):
+            yield caveats.TOOL_CALL
+        if self.is_too_long(len(completion.content)):
+            yield caveats.TOO_LONG
+        # Training graded the answers that its own limit cut off, so those are calibrated as they stand.
+        limits = [prompt["max_new_tokens"] for prompt in (self.scorer.config.prompts or {}).values()]
+        if not completion.stopped and len(completion.tokens) < min(limits, default=0):
+            yield caveats.CUT_OFF
