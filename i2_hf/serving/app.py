@@ -71,6 +71,11 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
     app.post("/v1/chat/completions")(writer.create)
     app.get("/v1/models")(writer.models)
 
+    @app.get("/v1/about")
+    async def about() -> Response:
+        """What a client needs to explain the numbers."""
+        return json_response({"targets": [answerer.assessor.target], "log": bool(settings.log), "gate": None})
+
     @app.post("/v1/score")
     async def score(body: ScoreRequest) -> Response:
         """Score answers that were written elsewhere."""
@@ -86,7 +91,7 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
 
     @app.post("/v1/feedback")
     async def feedback(body: Feedback) -> Response:
-        """Mark an answer right or wrong, in the log."""
+        """Mark an answer right or wrong in the log, or take the mark back."""
         if settings.log is None:
             raise ApiError(409, "This server keeps no log. Start it with --log FILE.", "no_log")
         # Another replica may have written the turn, so only the form of its id can be checked.

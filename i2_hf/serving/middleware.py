@@ -61,7 +61,8 @@ class AdmissionMiddleware:
             scheme, _, given = headers.get("authorization", "").encode("latin-1").partition(b" ")
             has_key = scheme.lower() == b"bearer" and secrets.compare_digest(given, key.encode())
             if not has_key and path.startswith(("/v1", "/metrics")):
-                raise ApiError(401, "Send the key as `Authorization: Bearer KEY`.", "invalid_api_key")
+                message = "Your key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+                raise ApiError(401, message, "invalid_api_key")
             return
         # Without a key, any site that the user visits could call, also under a name that it points here.
         host, origin = headers.get("host", ""), headers.get("origin")

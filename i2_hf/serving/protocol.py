@@ -133,10 +133,12 @@ class ScoreRequest(_Body):
     model: str | None = None
 
 
-class Feedback(_Body):
+class Feedback(BaseModel):
+    model_config = _Body.model_config
+
     id: str = Field(min_length=1, max_length=256, description="The completion's.")
-    choice: int = Field(0, ge=0)
-    correct: bool
+    choice: Annotated[int, BeforeValidator(lambda choice: choice or 0)] = Field(0, ge=0)
+    correct: bool | None = Field(description="A null takes the mark back.")
 
 
 def sentence_fields(sentences: Sequence[Sentence]) -> Json:

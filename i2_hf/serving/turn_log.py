@@ -56,7 +56,7 @@ class TurnLog:
         except DiskError as error:  # The caller still gets the answer.
             logger.error("%s", error)
 
-    def add_feedback(self, turn_id: str, choice: int, correct: bool) -> None:
+    def add_feedback(self, turn_id: str, choice: int, correct: bool | None) -> None:
         self._append({"id": turn_id, "choice": choice, "correct": correct})
 
     def _append(self, fields: Mapping[str, object]) -> None:

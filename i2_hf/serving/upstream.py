@@ -22,7 +22,7 @@ from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.monitoring import Metrics
 from i2_hf.serving.protocol import Json
 from i2_hf.serving.request_parser import RequestParser
-from i2_hf.serving.settings import UpstreamSettings
+from i2_hf.serving.settings import UPSTREAM_KEY_VARIABLE, UpstreamSettings
 from i2_hf.serving.turn_log import Turn, TurnLog
 from i2_hf.serving.worker import Worker
 
@@ -134,6 +134,9 @@ class Upstream:
         address = self.settings.address(path)
         sending = self.client.stream(request.method, address, content=content, headers=encoded)
         reply: httpx.Response = await request.state.cleanup.enter_async_context(sending)
+        if reply.status_code == 401 and not self.settings.forward_key:  # Its body may quote our key.
+            message = f"The upstream refused this server's key, not yours. Set {UPSTREAM_KEY_VARIABLE} there."
+            raise ApiError(401, message, "upstream_key_refused")
         return reply
 
     async def _relay(self, body: Json, reply: httpx.Response) -> AsyncIterator[bytes]:

@@ -13,6 +13,7 @@ import httpx
 import pytest
 
 from i2_hf import InternalInspectorForCausalLM
+from i2_hf.data.loading import FOR_TESTING, load_data
 from i2_hf.serving import server
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
@@ -114,6 +115,17 @@ def test_a_log_can_be_rotated_and_its_failure_costs_no_answer(trained, tmp_path)
         path.mkdir()
         assert client.chat().is_success
         assert client.post("/v1/feedback", json={"id": name, "correct": True}).status_code == 500
+
+
+def test_a_mark_can_be_taken_back(trained, tmp_path):
+    log = TurnLog(tmp_path / "turns.jsonl")
+    with serving(trained, max_context=512, log=log) as client:
+        assert client.get("/v1/about").json() == {"targets": ["truth"], "log": True, "gate": None}
+        first, second = (client.chat(question).json()["id"] for question in ("Who?", "Why?"))
+        for name, correct in ((first, False), (second, False), (first, None)):
+            client.post("/v1/feedback", json={"id": name, "correct": correct}).raise_for_status()
+        assert client.post("/v1/feedback", json={"id": second}).status_code == 400
+    assert [example.mark for example in load_data(log.path, FOR_TESTING).examples] == [None, False]
 
 
 def test_feedback_needs_a_log(client):

@@ -126,6 +126,15 @@ def test_the_upstreams_failures_reach_the_caller(client, upstream, trained):
         assert alone.chat().status_code == 502
 
 
+def test_an_error_says_whose_key_was_refused(client, upstream, trained):
+    upstream.reply = JSONResponse({"error": {"message": "Bad key: theirs", "code": "invalid_api_key"}}, 401)
+    reply = client.chat()
+    assert (reply.status_code, reply.json()["error"]["code"]) == (401, "upstream_key_refused")
+    assert "theirs" not in reply.text
+    with serving(trained, upstream=UpstreamSettings(upstream.url, forward_key=True)) as forwarding:
+        assert forwarding.chat().content == upstream.reply.body
+
+
 def test_hanging_up_ends_the_upstreams_request(client, upstream):
     ended = threading.Event()
 
