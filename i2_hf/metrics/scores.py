@@ -50,11 +50,11 @@ def reliability(
         rows=rows.tolist(),
         confidence=(np.bincount(bins, confidence, n_bins) / rows.clip(min=1)).tolist(),
         accuracy=(np.bincount(bins, correct, n_bins) / rows.clip(min=1)).tolist(),
-        independent_rows=[_independent_rows(correct[bins == n], group[bins == n]) for n in range(n_bins)],
+        independent_rows=[independent_rows(correct[bins == n], group[bins == n]) for n in range(n_bins)],
     )
 
 
-def _independent_rows(correct: Bools, group: NDArray[np.intp]) -> float:
+def independent_rows(correct: Bools, group: NDArray[np.intp]) -> float:
     """How many independent rows would pin the accuracy down as well as these, which come in groups."""
     errors = correct - correct.sum() / max(1, len(correct))
     together = np.square(np.bincount(group, errors)).sum()
