@@ -1,7 +1,7 @@
 """The report: one HTML page that needs no other file, no script and no network."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,14 +9,14 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from i2_hf.metrics.result_types import Results, SentenceResults
+from i2_hf.metrics.scores import Bools
 from i2_hf.metrics.summary import Outcomes
 from i2_hf.report import formatting
+from i2_hf.report.verdict import verdict
 from i2_hf.runtime.files import write_text
 
 if TYPE_CHECKING:
     from i2_hf.probe.configuration import InternalInspectorConfig
-
-_MISTAKES, _SHADED = 20, 5
 
 
 class Shaded(NamedTuple):
@@ -48,17 +48,11 @@ def write_report(
     config: "InternalInspectorConfig",
     data_names: Sequence[str],
 ) -> None:
-    def listed(numbers: Iterable[int]) -> list[tuple[float, bool, Listed]]:
-        return [(answers.confidence[n], answers.correct[n], rows[n]) for n in numbers]
-
-    order = np.argsort(-answers.logit, kind="stable")
-    right, wrong = order[answers.correct[order]], order[~answers.correct[order]]
-    drawn = np.random.default_rng(0).permutation(wrong[_SHADED:])[:_SHADED]
-    shaded = [
-        ("Some bad answers", "Drawn at random from those that are not listed below.", listed(drawn)),
-        ("The most confident mistakes", "Bad answers that the probe doubted least.", listed(wrong[:_SHADED])),
-        ("The strongest false alarms", "Good answers that it doubted most.", listed(right[::-1][:_SHADED])),
-    ]
+    flagged = _flagged(answers, rows, config)
+    if sentences is not None and sentences.abstained is not None:
+        opening = verdict(results["sentences"], sentences, sentences.abstained, "sentences")
+    else:
+        opening = verdict(results, answers, flagged, "answers")
     plots = {} if sentences is None else {"sentences": _plots(results["sentences"], sentences, "sentences")}
     plots["answers"] = _plots(results, answers, "answers")
     by = results.get("by")
@@ -66,15 +60,36 @@ def write_report(
     templates = Environment(loader=PackageLoader("i2_hf.report"), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("report.html").render(
         results=results,
+        verdict=opening,
+        config=config,
         model=formatting.model_name(config.base_model_name_or_path),
         meaning=config.training and formatting.meaning(config.training, config.sentences),
         data=", ".join(data_names),
         levels=list(zip(plots, formatting.sections(results, config.abstention), plots.values(), strict=True)),
         breakdown=by and formatting.breakdown(by["column"], by["groups"], results),
-        shaded=shaded if config.sentences else [],
-        mistakes=listed(wrong[:_MISTAKES]),
+        examples=_examples(answers, flagged),
+        answers=answers,
+        rows=rows,
     )
     write_text(path, page)
+
+
+def _flagged(answers: Outcomes, rows: Sequence[Listed], config: "InternalInspectorConfig") -> Bools:
+    if answers.abstained is not None:
+        return answers.abstained
+    if config.sentences:
+        return np.array([any(sentence.flagged for sentence in row.sentences) for row in rows])
+    return answers.confidence < 0.5
+
+
+def _examples(answers: Outcomes, flagged: Bools) -> dict[str, list[int]]:
+    """The numbers of the answers of each kind, in the order that they are shown."""
+    order = np.argsort(-answers.logit, kind="stable").tolist()
+    return {
+        "missed": [n for n in order if not answers.correct[n] and not flagged[n]],
+        "alarms": [n for n in reversed(order) if answers.correct[n] and flagged[n]],
+        "caught": np.random.default_rng(0).permutation(np.flatnonzero(~answers.correct & flagged)).tolist(),
+    }
 
 
 def _plots(results: Results | SentenceResults, outcomes: Outcomes, unit: str) -> list[str]:

@@ -1,4 +1,3 @@
-import re
 from html.parser import HTMLParser
 
 import pytest
@@ -45,11 +44,6 @@ def test_the_report_stands_alone_and_shows_markup_as_text(trained, tmp_path):
     for rival in (logprob, results["rivals"]["no-states"]):
         low, high = rival["intervals"]["ece"]
         assert f"{rival['ece']:.3f} [{low:.3f}, {high:.3f}]" in page.text
-    mistakes = [
-        float(value) for value in re.findall(r"<li><b>([\d.]+)", (tmp_path / "report.html").read_text())
-    ]
-    assert mistakes == sorted(mistakes, reverse=True)
-    assert len(mistakes) == 15
 
 
 def test_the_report_never_replaces_its_data(trained, jsonl):
