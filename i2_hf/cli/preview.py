@@ -56,7 +56,7 @@ def preview(*, data: DataOptions, as_json: AsJson = False, prompt: PromptOptions
 def _understood(example: Example) -> Row:
     names = ("question", "references", "task", "context", "choices", "response", "mark")
     optional = [name for name in ("bad_spans", "writer") if getattr(example, name) is not None]
-    return {name: getattr(example, name) for name in (*names, *optional)}
+    return {name: getattr(example, name) for name in (*names, *optional)} | {"response": example.reply}
 
 
 def _field(name: str, text: str) -> None:

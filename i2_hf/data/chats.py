@@ -7,6 +7,7 @@ from typing import Any
 
 from i2_hf.data import values
 from i2_hf.data.example import Message
+from i2_hf.data.tools import CALL_KEYS, calls
 from i2_hf.errors import DataError
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {
@@ -27,7 +28,6 @@ _SETTINGS_KEYS = ("kwargs", "data", "response_metadata", "generationConfig", "in
 _CHAT_KEYS = _REQUEST_KEYS + _RESPONSE_KEYS
 _THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 _CALL_TYPES = ("tool_use", "tool_call", "function_call", "custom_tool_call")
-_CALL_KEYS = ("tool_calls", "function_call", "functionCall", "toolUse")
 
 
 def find_turns(cell: Any) -> list[Message] | None:
@@ -53,14 +53,12 @@ def turns(cell: Any) -> list[Message]:
         if turn.get("type") in _CALL_TYPES:  # OpenAI's Responses API lists a call beside its message.
             if not chat or chat[-1]["role"] != "assistant":
                 chat.append({"role": "assistant", "content": ""})
-            chat[-1]["tool_calls"] = [turn]
+            chat[-1]["tool_calls"] = [*chat[-1].get("tool_calls", ()), turn]
         elif turn.get("type") not in _THINKING_TYPES:
             chat.append(message(turn))
-    if chat and chat[-1]["role"] == "assistant" and not chat[-1]["content"].strip():
-        if calls_tool(chat[-1]):
-            raise DataError("its reply is only a tool call")
-        if _content(_fields(listed[-1])) is None:
-            raise DataError("it has no response")
+    is_text = bool(chat) and chat[-1]["role"] == "assistant" and not calls(chat[-1])
+    if is_text and not chat[-1]["content"].strip() and _content(_fields(listed[-1])) is None:
+        raise DataError("it has no response")
     return chat
 
 
@@ -74,24 +72,19 @@ def message(turn: Mapping[str, Any]) -> Message:
     }
     content = _content(fields)
     parts = content if isinstance(content, list) else [content]
-    texts = []
+    texts, called = [], []
     for part in parts:
         if not isinstance(part, Mapping):
             texts.append(values.text(part))
-        elif part.get("type") in _CALL_TYPES or calls_tool(part):
-            extra.setdefault("tool_calls", [part])
+        elif part.get("type") in _CALL_TYPES or calls(part):
+            called.append(part)
         elif part.get("type") not in _THINKING_TYPES:
             if part.get("text") is None:
                 raise DataError("a message holds something other than text")
             texts.append(values.text(part["text"]))
+    if called:
+        extra.setdefault("tool_calls", called)
     return extra | {"role": _ROLES.get(role, role), "content": "\n".join(texts)}
-
-
-def calls_tool(turn: Any) -> bool:
-    if not isinstance(turn, Mapping):
-        return False
-    has_call = not all(values.empty(turn.get(key)) for key in _CALL_KEYS)
-    return has_call or calls_tool(turn.get("additional_kwargs"))
 
 
 def setting(cell: Any, *names: str) -> Any:
@@ -118,7 +111,7 @@ def reply(cell: Any, nested: bool) -> list[Message]:
     if text is None and isinstance(value, Mapping):
         raise DataError("its response is a record; give its text's path to --response-column")
     turn = {"role": "assistant", "content": values.text(cell if text is None else text)}
-    return [turn | {"tool_calls": setting(value, *_CALL_KEYS)}]
+    return [turn | {"tool_calls": setting(value, *CALL_KEYS)}]
 
 
 def unwrap(cell: Any) -> Any:
@@ -151,7 +144,7 @@ def _role(turn: Any) -> str:
         return ""
     if turn.get("type") in _CALL_TYPES and "call_id" in turn:
         return "assistant"
-    if not {"content", "value", "parts", *_CALL_KEYS} & _fields(turn).keys():
+    if not {"content", "value", "parts", *CALL_KEYS} & _fields(turn).keys():
         return ""
     kind = turn["id"][-1:] if isinstance(turn.get("id"), list) else []  # [..., "HumanMessage"]
     names = (*map(_fields(turn).get, ("role", "from", "type")), *kind, turn.get("type"))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE, LONG_ANSWER = TASKS = (
     "short-answer",
@@ -16,6 +16,17 @@ SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE, LONG_ANSWER = TASKS = (
 Row = dict[str, Any]  # as the user's file has it
 Message = dict[str, Any]  # a chat turn: `role`, `content`, and whatever else its template reads
 Span = tuple[int, int]  # character offsets, the end excluded
+Json = dict[str, Any]
+
+
+class Call(NamedTuple):
+    """A tool call, as the model made it."""
+
+    name: str
+    arguments: str  # meant to be a JSON object
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.arguments})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +48,26 @@ class Example:
     writer: str | None = None  # the model that wrote `response`
     temperature: float = 0.0  # at which it did, where a log says so
     truncated: bool = False  # whether a length limit cut `response` off
-    calls_tool: bool = False  # whether the reply holds a tool call beside `response`
+    calls_tool: bool = False  # whether the reply holds a tool call, even one that `tool_calls` lacks
     evidence: tuple[str, ...] = ()  # the roles whose messages hold the passages, if the user named any
+    tools: tuple[Json, ...] = ()  # the `name`, `description` and `parameters` of each
+    tool_calls: tuple[Call, ...] = ()  # those that the reply holds beside `response`
+    schema: Json | None = None  # of the JSON that the answer is to be
 
     def __post_init__(self) -> None:
         if self.bad_spans is not None:
             object.__setattr__(self, "mark", not self.bad_spans)
+        if self.tool_calls:
+            object.__setattr__(self, "calls_tool", True)
 
     @property
     def gradable(self) -> bool:
         return self.mark is not None or bool(self.references)
+
+    @property
+    def reply(self) -> str | None:
+        """For people to read: the `response`, or the calls if it has no text."""
+        return self.response or "\n".join(map(str, self.tool_calls)) or self.response
 
     @property
     def has_system(self) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from i2_hf.data import chats, values
+from i2_hf.data import chats, tools, values
 from i2_hf.data.columns import Columns, is_known, may_hold_passages, role_of, squash
 from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, TASKS, YES_NO, Example, Row
 from i2_hf.data.readers.table import RawRow
@@ -24,6 +24,7 @@ Evidence = str | Sequence[str] | None
 _EVIDENCE_ROLES = ("system", "user", "tool")
 _ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|idx|index|qid))$|[a-z]I[dD]$")
 _ASKING_ROLES = ("question", "messages", "context", "choices", "system")
+_ASKING_KEYS = ("tools", "response_format")
 _NAMED_SKIPS = 3
 _WITHOUT_LABELS = (
     " Without labels, `fit` can make its own with --grader agreement, --grader judge:URL or, from "
@@ -229,7 +230,7 @@ def _with_reply(example: Example, answer: Any) -> Example:
         raise DataError(f"The answer to {example.origin} cannot be read: {reason}.") from None
     if turn is None or turn["role"] != "assistant":
         raise DataError(f"An answer is a string or an assistant's message; got {str(answer)[:80]}.")
-    return replace(example, response=turn["content"], calls_tool=chats.calls_tool(turn))
+    return replace(example, response=turn["content"], tool_calls=tools.calls(turn))
 
 
 def _is_asked(row: Mapping[str, Any]) -> bool:
@@ -252,10 +253,11 @@ def _as_example(question: Any, origin: str, in_table: bool) -> Example:
     record = RawRow(origin, {k: v for k, v in question.items() if role_of(k) in (*_ASKING_ROLES, None)})
     schema = Schema([record], {}, origin, None)
     for name in schema.columns.unused:
-        if _may_be_input(str(name), question[name], in_table):
+        if name not in _ASKING_KEYS and _may_be_input(str(name), question[name], in_table):
             raise DataError(
                 f"{origin} has the key {name!r}, which would not be read. A question's keys are "
-                f"{', '.join(_ASKING_ROLES)}. Put passages under `context`, and leave out any other key."
+                f"{', '.join(_ASKING_ROLES + _ASKING_KEYS)}. Put passages under `context`, and leave out "
+                "any other key."
             )
     [example] = _read(schema, record)
     if isinstance(example, Skipped):

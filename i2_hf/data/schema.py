@@ -10,7 +10,7 @@ from typing import Any
 
 import jmespath
 
-from i2_hf.data import chats, spans, values
+from i2_hf.data import chats, spans, tools, values
 from i2_hf.data.choices import Options, key_reader, parse_options, shuffled
 from i2_hf.data.columns import Columns, is_known, role_of, squash
 from i2_hf.data.example import (
@@ -85,6 +85,9 @@ class Schema:
         if any(turn["role"] not in ("assistant", "tool") for turn in after):
             raise DataError("its messages do not end with a user's turn and, at most, the reply to it")
         response = after[-1]["content"] if after and after[-1]["role"] == "assistant" else None
+        calls = (tools.calls(after[-1]) if response is not None else ()) or tools.calls(row)
+        if calls and response is None:
+            response = ""
         if response is None and "response" in self.columns.roles:
             raise DataError("it has no response")
         if system := values.passage(cells.get("system")):
@@ -96,12 +99,15 @@ class Schema:
             values.passage(cells.get("context")),
             *(t["content"] for t in after if t["role"] == "tool"),
         ]
+        request = [row, self._cell(row, "question"), cells.get("messages")]
         example = Example(
             question=chat[at]["content"],
             history=tuple(history),
             context="\n\n".join(filter(None, passages)) or None,
             response=response,
             conversation=values.text(cells.get("conversation")).strip() or None,
+            tools=tools.functions(_requested("tools", request)),
+            schema=tools.answer_schema(_requested("response_format", request)),
         )
         if response is None:
             return example
@@ -112,7 +118,8 @@ class Schema:
             writer=writer.strip() or None if isinstance(writer, str) else None,
             temperature=_temperature(named, self._cell(row, "question"), cells.get("messages")),
             truncated=_is_truncated(named, cells.get("response"), cells.get("messages")),
-            calls_tool=chats.calls_tool(after[-1]) or chats.calls_tool(row) or row.get("calls_tool") is True,
+            calls_tool=row.get("calls_tool") is True,
+            tool_calls=calls,
         )
 
     def _request(self, row: Row) -> Cells:
@@ -249,6 +256,11 @@ class Schema:
 
     def _cell(self, row: Row, role: str) -> Any:
         return row.get(self.columns.roles[role]) if role in self.columns.roles else None
+
+
+def _requested(name: str, cells: Sequence[Any]) -> Any:
+    """A setting from a column of its own, or from a logged request."""
+    return next(filter(None, (chats.setting(cell, name) for cell in cells)), None)
 
 
 def _temperature(row: Row, *requests: Any) -> float:

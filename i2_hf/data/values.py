@@ -32,6 +32,10 @@ class Shown(str):
     stores: str
 
 
+class _Written(str):
+    """A number with decimals, as its JSON spells it: a reference of 2.50 stays 2.50."""
+
+
 def missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
@@ -73,7 +77,7 @@ def structure(value: Any) -> Any:
     if written[:1] + written[-1:] not in ("[]", "{}"):
         return list(value) if isinstance(value, tuple) else value
     try:
-        return json.loads(written, parse_float=str)
+        return json.loads(written, parse_float=_Written)
     except (ValueError, RecursionError):
         if written.count(",") > _MAX_PYTHON_ITEMS:
             return value
@@ -83,6 +87,21 @@ def structure(value: Any) -> Any:
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
     return parsed if isinstance(parsed, list | dict) else value
+
+
+def exact(cell: Any) -> Any:
+    """As `structure`, where numbers must stay numbers, and text inside it text."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: converted(item) for key, item in value.items()}
+        if hasattr(value, "tolist"):
+            return converted(value.tolist())
+        if isinstance(value, list | tuple):
+            return list(map(converted, value))
+        return float(value) if isinstance(value, _Written) else value
+
+    return converted(structure(cell))
 
 
 def references(cell: Any, several: bool = False) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
     ]
     labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.reader.device))
     for example, answer, label in zip(examples, answers, labels, strict=True):
-        added = {"prediction": answer.text, **answer_fields(answer)}
+        added = {"prediction": answer.text or example.reply or "", **answer_fields(answer)}
         added |= {"correct": label.probability >= 0.5} if label else {}
         yield added | ({"best_of": samples + 1} if samples and example.response is None else {})
 

@@ -36,13 +36,14 @@ SAVERS = {
 
 def check(source, expected_rows):
     for row, expected in zip(load_data(source, FOR_TESTING).rows, expected_rows, strict=True):
-        assert isinstance(row, Skipped) == bool({"skipped", "may_skip"} & expected.keys()), row
+        assert isinstance(row, Skipped) == ("skipped" in expected), row
         if isinstance(row, Skipped):
             continue
         turns = default_prompt(row.task, None).messages(row)
         prompt = "\n".join(turn["content"] for turn in turns)
         got = {"response": row.response, "correct": Grader()(row, row.response)}
         assert got | {key: expected[key] for key in got if key in expected} == got, row
+        assert re.search(expected.get("response_matches", ""), row.reply or "")
         assert all(text in prompt for text in expected.get("prompt_has", ())), prompt
         assert not any(text in prompt for text in expected.get("prompt_lacks", ())), prompt
         assert re.search(expected.get("prompt_matches", ""), prompt)
@@ -74,8 +75,8 @@ def test_score_writes_each_cases_grades(cli, probe_folder, tmp_path, name):
     )
     written = map(json.loads, (tmp_path / "a.jsonl").read_text(encoding="utf-8").splitlines())
     for row, expected in zip(written, CASES[name]["rows"], strict=True):
-        is_read = row["confidence"] is not None or row.get("warning_codes") == ["too_long"]
-        assert is_read == expected.keys().isdisjoint({"skipped", "may_skip"})
+        is_read = row["confidence"] is not None or row.get("warning_codes") in (["too_long"], ["tool_call"])
+        assert is_read == ("skipped" not in expected)
         if row["confidence"] is not None:
             assert row.get("correct") == expected.get("correct", row.get("correct"))
             assert row["prediction"].strip() == expected.get("response", row["prediction"].strip())

@@ -70,9 +70,39 @@ def test_a_call_beside_a_message_counts_and_an_earlier_call_does_not():
 @pytest.mark.parametrize(
     "response", [{"output": [ITEM]}, {"role": "assistant", "function_call": CALL["function"]}]
 )
-def test_a_logged_reply_that_is_only_a_call_is_no_text(response):
-    with pytest.raises(DataError, match="only a tool call"):
-        read({"request": {"input": "Q"}, "response": response})
+def test_a_logged_reply_may_be_only_a_call(response):
+    example = read({"request": {"input": "Q"}, "response": response})
+    assert (example.response, len(example.tool_calls)) == ("", 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda calls: {
+            "tool_calls": [{"function": {"name": n, "arguments": json.dumps(a)}} for n, a in calls]
+        },
+        lambda calls: {"content": [{"type": "tool_use", "name": n, "input": a} for n, a in calls]},
+        lambda calls: {"parts": [{"functionCall": {"name": n, "args": a}} for n, a in calls]},
+        lambda calls: {"content": "", "tool_calls": [{"name": n, "args": a} for n, a in calls]},
+    ],
+)
+@pytest.mark.parametrize("saved", [lambda cell: cell, json.dumps])
+def test_every_call_of_a_logged_reply_is_read_with_its_tools(reply, saved):
+    calls = [("pay", {"amount": 2.5, "note": "[1]"}), ("stop", {})]
+    tool = {"name": "pay", "description": "Pay.", "parameters": {"properties": {"amount": {"minimum": 0.5}}}}
+    request = {"messages": [USER], "tools": [{"type": "function", "function": tool}]}
+    example = read({"request": saved(request), "response": saved({"role": "assistant", **reply(calls)})})
+    assert [(name, json.loads(arguments)) for name, arguments in example.tool_calls] == calls
+    assert example.tools == (tool,)
+
+
+def test_a_question_takes_tools_and_a_response_format():
+    asked = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "array"}}}
+    [example] = as_examples({"question": "Q", "tools": [{"name": "f"}], "response_format": asked}, [])
+    assert (example.tools[0]["name"], example.schema) == ("f", {"type": "array"})
+    for wrong in ({"tools": "f"}, {"tools": [{"type": "function"}]}, {"response_format": {"type": "xml"}}):
+        with pytest.raises(DataError, match=r"tools|response_format"):
+            as_examples({"question": "Q", **wrong}, [])
 
 
 def test_answers_are_strings_or_messages():
