@@ -44,7 +44,7 @@ def test_ask_shades_the_bad_sentence_of_a_given_answer(cli, sentence_probe_folde
 
 
 def test_the_report_shades_sentences_beside_their_labels(model, tmp_path):
-    rows = [row | {"response": row["response"] + " A<b>&"} for row in ROWS]
+    rows = [row | {"response": f"{row['response']} {row['source_info']['passages'][:3]}<b>&"} for row in ROWS]
     results = evaluate_probe(model, rows, report=tmp_path / "report.html")
     page, sentences = (tmp_path / "report.html").read_text(), results["sentences"]
     assert (sentences["n"], sentences["sources"], sentences["bad_share"]) == (96, 12, 1 / 8)
@@ -56,7 +56,7 @@ def test_the_report_shades_sentences_beside_their_labels(model, tmp_path):
         r'<mark( class="bad")? style="--doubt: ([\d.]+)">([^<]*)</mark><sup[^>]*>⚑?([\d.]+)', page
     )
     assert len(marks) == 15 * 4
-    assert [text for _, _, text, _ in marks[3::4]] == ["A&lt;b&gt;&amp;"] * 15
+    assert [text[3:] for _, _, text, _ in marks[3::4]] == ["&lt;b&gt;&amp;"] * 15
     for bad, doubt, text, confidence in marks:
         assert bool(bad) == ("yz " in text)
         assert float(doubt) + float(confidence) == pytest.approx(1, abs=0.011)
