@@ -43,12 +43,10 @@ class BatchBackend:
         batch = [group[row] for row in rows]
         prompts = [request.prompt for request in batch]
         if isinstance(batch[0], Replay):
-            return self.reader.pool(
-                prompts, [(request.completion, None) for request in batch], self.statistics
-            )
-        return self.reader.pool(
-            prompts, (decode if isinstance(batch[0], Write) else _choose)(self.reader, batch)
-        )
+            given = [(request.completion, None) for request in batch]
+            return self.reader.pool(prompts, given, self.statistics)
+        answer = decode if isinstance(batch[0], Write) else _choose
+        return self.reader.pool(prompts, answer(self.reader, batch))
 
 
 def decode(
@@ -66,9 +64,8 @@ def decode(
             written.append(generate_request(reader, request, pick))
         else:
             answer = accumulator.completion()
-            written.append(
-                (answer, accumulator.trace(answer) or reader.replay([request.prompt], [answer])[0])
-            )
+            trace = accumulator.trace(answer) or reader.replay([request.prompt], [answer])[0]
+            written.append((answer, trace))
     return written
 
 

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from i2_hf.runtime.progress import progress_bar
+
 Result = TypeVar("Result")
 
 MAX_ROWS = 256
@@ -95,17 +97,14 @@ def run_batched(
 
 
 def gather(
-    function: Callable[[list[int]], list[Result]],
-    lengths: Sequence[int],
-    budget: int,
-    on_batch: Callable[[int], object] | None = None,
+    function: Callable[[list[int]], list[Result]], lengths: Sequence[int], budget: int, label: str = ""
 ) -> list[Result]:
-    """All the results of `run_batched`, in the rows' order. `on_batch` is told each batch's size."""
+    """All the results of `run_batched`, in the rows' order. With a `label` there is a progress bar."""
     results: dict[int, Result] = {}
-    for batch in run_batched(function, lengths, budget):
-        results |= batch
-        if on_batch:
-            on_batch(len(batch))
+    with progress_bar(label, len(lengths) if label else 0) as progress:
+        for batch in run_batched(function, lengths, budget):
+            results |= batch
+            progress.update(len(batch))
     return [results[row] for row in range(len(lengths))]
 
 

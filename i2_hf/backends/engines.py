@@ -46,9 +46,8 @@ def _check(decoder: Decoder) -> None:
     prompts, accumulators = [ids[:19], ids[-3:], ids], []  # The first and last share a page.
     try:
         for prompt in prompts:
-            accumulators.append(
-                decoder.add(f"check {len(prompt)}", Write(prompt, Stops(frozenset()), _CHECKED_TOKENS))
-            )
+            request = Write(prompt, Stops(frozenset()), _CHECKED_TOKENS)
+            accumulators.append(decoder.add(f"check {len(prompt)}", request))
             decoder.step()
         for _ in range(len(prompts) * _CHECKED_TOKENS):
             decoder.step()
@@ -58,9 +57,8 @@ def _check(decoder: Decoder) -> None:
 
     tolerance = 1e-3 if reader.model.dtype == torch.float32 else 0.15
     answers = [accumulator.completion() for accumulator in accumulators]
-    for accumulator, answer, replayed in zip(
-        accumulators, answers, reader.replay(prompts, answers), strict=True
-    ):
+    replays = reader.replay(prompts, answers)
+    for accumulator, answer, replayed in zip(accumulators, answers, replays, strict=True):
         live = accumulator.trace(answer)
         assert live is not None
         states, expected = live.states.flatten(1).float(), replayed.states.flatten(1).float()

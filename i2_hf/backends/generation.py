@@ -133,7 +133,13 @@ def generate_and_trace(
     )
     prompts = _unpadded(sequences[:, :width], mask)
     completions = [stops_of(prompt).complete(prompt, row) for prompt, row in zip(prompts, rows, strict=True)]
-    return Generation(output, steps, prompts, completions, _replay(reader, prompts, completions, every_step))
+
+    def replay(batch: list[int]) -> list[Trace]:
+        return reader.replay([prompts[r] for r in batch], [completions[r] for r in batch], every_step)
+
+    lengths = [len(prompt) + c.end for c, prompt in zip(completions, prompts, strict=True)]
+    traces = gather(replay, lengths, reader.limits.batch_tokens)
+    return Generation(output, steps, prompts, completions, traces)
 
 
 def _unpadded(ids: Tensor, mask: Tensor) -> list[list[int]]:
@@ -199,18 +205,6 @@ def _arguments(reader: StateReader, request: Write) -> Kwargs:
     }
 
 
-def _replay(
-    reader: StateReader, prompts: list[list[int]], completions: list[Completion], every_step: bool
-) -> list[Trace]:
-    """The trace of each completion's content, from teacher-forced passes."""
-
-    def replay(rows: list[int]) -> list[Trace]:
-        return reader.replay([prompts[r] for r in rows], [completions[r] for r in rows], every_step)
-
-    lengths = [len(prompt) + c.end for c, prompt in zip(completions, prompts, strict=True)]
-    return gather(replay, lengths, reader.limits.batch_tokens)
-
-
 def step_by_step(settings: Mapping[str, Any]) -> bool:
     return (
         (settings.get("num_beams") or 1) == 1
@@ -238,11 +232,8 @@ def _prompt(settings: Kwargs) -> tuple[Tensor, Tensor]:
     if mask is None:
         mask = torch.ones((ids if embeddings is None else embeddings).shape[:2], dtype=torch.long)
         padding = settings.get("pad_token_id")
-        if (
-            embeddings is None
-            and padding is not None
-            and int(padding) not in stops_for(settings, None).token_ids
-        ):
+        stop_tokens = stops_for(settings, None).token_ids
+        if embeddings is None and padding is not None and int(padding) not in stop_tokens:
             mask = (ids != padding).long()
     return ids, mask
 

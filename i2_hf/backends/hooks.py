@@ -135,7 +135,8 @@ class _Patch:
     def __init__(self, module: nn.Module, name: str) -> None:
         inner, state = getattr(module, name), _ThreadState()
         uncompiled = getattr(inner, _UNCOMPILED, inner)
-        self.module, self.name, self.own = module, name, vars(module).get(name)
+        self.module, self.name = module, name
+        self.replaced = vars(module).get(name)
         self.state, self.users = state, 0
 
         @wraps(inner)
@@ -149,10 +150,10 @@ class _Patch:
         vars(module)[name] = call
 
     def undo(self) -> None:
-        if self.own is None:
+        if self.replaced is None:
             del vars(self.module)[self.name]
         else:
-            vars(self.module)[self.name] = self.own
+            vars(self.module)[self.name] = self.replaced
 
 
 _PATCHES: dict[tuple[nn.Module, str], _Patch] = {}

@@ -127,8 +127,8 @@ def prefill(runner: Runner, prompts: Sequence[list[int]], room: int) -> Prefille
 
     prefiller, last = Prefiller(runner, distinct), dict[int, tuple[Tensor, Tensor]]()
     prefiller.feed_prefixes([len(prompt) - 1 for prompt in distinct], SHORTEST_PREFIX)
-    for rows, ids, own_mask, cache in prefiller.passes(keep=True):
-        states, output = runner.run(ids, own_mask, 1, cache=cache, use_cache=True)
+    for rows, ids, pass_mask, cache in prefiller.passes(keep=True):
+        states, output = runner.run(ids, pass_mask, 1, cache=cache, use_cache=True)
         # A copy, since some models give the logits of every position.
         last |= zip(rows, zip(states[:, 0], output.logits[:, -1].clone(), strict=True), strict=True)
     states, logits = map(torch.stack, zip(*(last[row] for row in origins), strict=True))

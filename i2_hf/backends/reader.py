@@ -56,18 +56,16 @@ class StateReader(Runner):
         Without `statistics`, each pass ends at the last tap, and entropies and log-probabilities are 0.
         """
         contexts = [c.context(prompt) for prompt, c in zip(prompts, completions, strict=True)]
-        prefiller = Prefiller(
-            self, [context + c.content for context, c in zip(contexts, completions, strict=True)]
-        )
+        texts = [context + c.content for context, c in zip(contexts, completions, strict=True)]
+        prefiller = Prefiller(self, texts)
         few = len(prompts) <= _FEW_ROWS and len(set(map(tuple, prompts))) == len(prompts)
         shortest = _PASSAGE_TOKENS if few else SHORTEST_PREFIX
         prefiller.feed_prefixes([len(context) - 1 for context in contexts], shortest, all_layers=statistics)
         traces = {}
         for fed in prefiller.passes():
             steps = [len(completions[row].content) + 1 for row in fed.rows]
-            for row, trace in zip(
-                fed.rows, self._traces(fed, steps, statistics, prefiller.limits), strict=True
-            ):
+            found = self._traces(fed, steps, statistics, prefiller.limits)
+            for row, trace in zip(fed.rows, found, strict=True):
                 traces[row] = trace if every_step else _summed(trace, completions[row])
         return [traces[row] for row in range(len(prompts))]
 
@@ -88,12 +86,11 @@ class StateReader(Runner):
             if apart := [part for part in answer.parts if part.prompt]:
                 end = answer.start + max(part.end for part in apart)
                 wanted.append((apart[0].prompt or [], replace(answer, end=end, parts=tuple(apart))))
-        replayed = (
-            self.replay([p for p, _ in wanted], [a for _, a in wanted], statistics=statistics)
-            if wanted
-            else []
-        )
-        traces, pooled = iter(replayed), []
+        replayed = []
+        if wanted:
+            replayed = self.replay([p for p, _ in wanted], [a for _, a in wanted], statistics=statistics)
+        traces = iter(replayed)
+        pooled = []
         for answer, trace in answers:
             features = (trace or next(traces)).pool(self.spec, answer.claims)
             if rows := [row for row, claim in enumerate(answer.claims) if claim.prompt]:
@@ -144,8 +141,8 @@ class StateReader(Runner):
                     for part in final[rows, columns].split(limits.logit_steps)
                 )
             entropies, logprobs = token_statistics(logits, fed.ids[rows, columns + 1])
-        for own, entropy, logprob in zip(states, entropies.split(steps), logprobs.split(steps), strict=True):
-            yield Trace(own[-len(entropy) :], entropy, logprob[:-1])
+        for row, entropy, logprob in zip(states, entropies.split(steps), logprobs.split(steps), strict=True):
+            yield Trace(row[-len(entropy) :], entropy, logprob[:-1])
 
 
 def check_replayable(inputs: Mapping[str, object], lacking: Sequence[str] = ()) -> None:

@@ -15,13 +15,11 @@ class RopeScaling:
     @classmethod
     def of(cls, config: Any) -> Self:
         parameters = getattr(config, "rope_parameters", None) or {}
-        for own in (
-            parameters,
-            *(by_layer for by_layer in parameters.values() if isinstance(by_layer, dict)),
-        ):
-            if own.get("rope_type") == "longrope":
-                return cls(own["original_max_position_embeddings"])
-            if own.get("rope_type") == "dynamic":
+        by_layer = [value for value in parameters.values() if isinstance(value, dict)]
+        for rope in (parameters, *by_layer):
+            if rope.get("rope_type") == "longrope":
+                return cls(rope["original_max_position_embeddings"])
+            if rope.get("rope_type") == "dynamic":
                 # A row of just the full length is left with the frequencies of an earlier, longer one.
                 return cls(config.max_position_embeddings - 1, dynamic=True)
         return cls()

@@ -78,11 +78,11 @@ class Runner:
         self.missing_states = {
             kind: lacking
             for kind in spec.state_types
-            if (lacking := [number for number, own in layers.items() if kind not in own])
+            if (lacking := [number for number, taps in layers.items() if kind not in taps])
         }
         self.taps = [
-            own.get(kind) or replace(own["residual"], scale=0.0)
-            for own in layers.values()
+            taps.get(kind) or replace(taps["residual"], scale=0.0)
+            for taps in layers.values()
             for kind in spec.state_types
         ]
         if not any(tap.scale for tap in self.taps):
@@ -94,7 +94,8 @@ class Runner:
         self.final = available.final
         self._tapped = [tap.module for tap in self.taps]
         self._tapped_run_once = available.repeated.isdisjoint(self._tapped)
-        self._paths = _paths_to(self.model, {tap.module for own in available.layers for tap in own.values()})
+        readable = {tap.module for taps in available.layers for tap in taps.values()}
+        self._paths = _paths_to(self.model, readable)
         self.rope = RopeScaling.of(self.model.config.get_text_config())
         # Such a model keeps its frequencies in its rotary module, where all threads write them.
         self._rope_lock = threading.RLock() if self.rope.limit < math.inf else None

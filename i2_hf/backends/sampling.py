@@ -27,10 +27,10 @@ def pick_tokens(logits: Tensor, samplings: Sequence[Sampling | None], steps: Seq
     sampled = {row: sampling for row, sampling in enumerate(samplings) if sampling}
     if not sampled:
         return tokens
-    settings = [(own.temperature, own.top_p, own.draw(steps[row])) for row, own in sampled.items()]
+    settings = [(one.temperature, one.top_p, one.draw(steps[row])) for row, one in sampled.items()]
     temperature, top_p, draw = torch.tensor(settings, device=logits.device).split(1, dim=1)
-    own = logits[list(sampled)].float()
-    chances = ((own - own.amax(-1, keepdim=True)) / temperature.clamp(min=1e-30)).softmax(-1)
+    scores = logits[list(sampled)].float()
+    chances = ((scores - scores.amax(-1, keepdim=True)) / temperature.clamp(min=1e-30)).softmax(-1)
     if any(sampling.top_p < 1 for sampling in sampled.values()):
         ordered = chances.sort(descending=True).values
         last = ((ordered.cumsum(-1) < top_p).sum(-1, keepdim=True)).clamp(max=chances.shape[1] - 1)

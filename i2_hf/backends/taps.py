@@ -168,8 +168,8 @@ def _tap(module: nn.Module, output: Tensor | None, hidden_size: int) -> Tap | No
 
 
 def _block_taps(block: nn.Module, sample: _Sample) -> dict[str, Tap]:
-    own, scale = set(block.children()), float(getattr(block, "residual_multiplier", 1.0))
-    children = [module for module, tap in sample.taps.items() if module in own and tap.streams == 1]
+    scale = float(getattr(block, "residual_multiplier", 1.0))
+    children = [m for m, tap in sample.taps.items() if m in block.children() and tap.streams == 1]
     found = _summands(block, children, scale, sample) or _largest(children)
     return {"residual": sample.taps[block]} | {
         kind: replace(sample.taps[module], scale=scale) for kind, module in found.items()

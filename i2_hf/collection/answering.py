@@ -27,9 +27,8 @@ def answer_rows(
     if isinstance(data, StateDataset):
         return data.reading(model.reader.spec)
     data = data.for_tasks(list(model.config.prompts or ()))
-    return Collector(model, labeler_for(model, data, grader), cache_dir, max_new_tokens, decoding).collect(
-        data
-    )
+    labeler = labeler_for(model, data, grader)
+    return Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data)
 
 
 def labeler_for(model: InternalInspectorForCausalLM, data: Data, grader: GraderChoice | None) -> Labeler:

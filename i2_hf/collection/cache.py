@@ -86,9 +86,9 @@ class StoredRow:
     spec: FeatureSpec  # what the shard holds
 
     def load(self, wanted: FeatureSpec, rows: slice = slice(None)) -> Features:
-        own = range(self.start, self.start + self.size)[rows]
+        claims = range(self.start, self.start + self.size)[rows]
         file = _open(self.shard)
-        states, statistics = (file.get_slice(name)[own.start : own.stop] for name in Features._fields)
+        states, statistics = (file.get_slice(name)[claims.start : claims.stop] for name in Features._fields)
         return Features(self.spec.select(states, wanted).to(torch.float32, copy=True), statistics.clone())
 
 
@@ -143,9 +143,10 @@ class StateCache:
                 kinds = (wanted.kinds or (SENTENCE,)) if header["spec"].get("sentences") else ()
                 spec = FeatureSpec(**{name: tuple(header["spec"][name]) for name in _AXES}, kinds=kinds)
                 rows = _rows(shard, header["keys"], header.get("sizes", [1] * len(header["keys"])), spec)
-                if spec.holds(wanted) and (own := {key: row for key, row in rows.items() if key in keys}):
+                held = {key: row for key, row in rows.items() if key in keys}
+                if held and spec.holds(wanted):
                     _verify(shard)
-                    found |= own
+                    found |= held
         return found
 
     def add_answers(self, answers: Iterable[tuple[Request, Completion]]) -> None:
@@ -156,9 +157,8 @@ class StateCache:
             if not isinstance(request, Replay)
         }
         if rows:
-            self._write(
-                "answers", json.dumps({"format_version": CACHE_VERSION, "answers": rows}).encode(), ".json"
-            )
+            content = json.dumps({"format_version": CACHE_VERSION, "answers": rows})
+            self._write("answers", content.encode(), ".json")
 
     def add_states(
         self, answers: Mapping[str, Features], spec: FeatureSpec, model_dtype: torch.dtype

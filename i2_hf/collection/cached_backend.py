@@ -33,65 +33,61 @@ class CachedBackend:
             }
 
     def store(self, requests: Sequence[Request]) -> list[tuple[Completion, StoredRow]]:
-        """Each answer, and where its features are. Each batch is saved as it is done."""
-        return _store(self.cache, self.reader, requests, self.label) if requests else []
+        """Each answer, and where its features are. Each batch is saved as it is done.
+
+        Nothing on disk says who did what, so any number of processes can take up the work of any other.
+        """
+        if not requests:
+            return []
+        # Equal requests are computed once, so that they agree to the last bit.
+        names = [hashlib.sha256(repr(request).encode()).digest() for request in requests]
+        distinct = dict(zip(names, requests, strict=True))
+        work = self._with_cached_answers(distinct)
+        results = self._cached(work)
+        self.cache.check_room((len(work) - len(results)) * row_bytes(self.reader))
+
+        task = hashlib.sha256(b"".join([self.cache.folder.name.encode(), *distinct])).digest()
+        together = processes.count() > 1 and set(processes.gather(task)) == {task}
+        done = set().union(*processes.gather(set(results))) if together else set(results)
+        missing = [name for name in work if name not in done]
+        label = self.label
+        if together:
+            missing.sort(key=lambda name: distinct[name].size)
+            missing = missing[processes.index() :: processes.count()]
+            label += f" (1 of {processes.count()} processes)"
+
+        with progress_bar(label, len(done) + len(missing), len(done)) as progress:
+            todo = [work[name] for name in missing]
+            for batch in BatchBackend(self.reader).run(todo):
+                replays = {i: replay_of(todo[i], reply.completion) for i, reply in batch.items()}
+                # States go first: a run killed between the two then redoes this batch as it was.
+                features = {states_key(replays[i]): reply.features for i, reply in batch.items()}
+                stored = self.cache.add_states(features, self.reader.spec, self.reader.model.dtype)
+                self.cache.add_answers((todo[i], reply.completion) for i, reply in batch.items())
+                results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
+                progress.update(len(batch))
+        if together:
+            results = _gather_results(self.cache, results, work)
+        return [results[name] for name in names]
+
+    def _with_cached_answers(self, requests: dict[bytes, Request]) -> dict[bytes, Request]:
+        """An answer that is cached needs at most a teacher-forced pass, never a new generation."""
+        unanswered = {name: r for name, r in requests.items() if not isinstance(r, Replay)}
+        found = zip(unanswered, self.cache.find_answers(list(unanswered.values())), strict=True)
+        return requests | {name: replay_of(requests[name], answer) for name, answer in found if answer}
+
+    def _cached(self, work: dict[bytes, Request]) -> Results:
+        replays = {name: request for name, request in work.items() if isinstance(request, Replay)}
+        keys = {name: states_key(request) for name, request in replays.items()}
+        stored = self.cache.find_states(set(keys.values()), self.reader.spec)
+        return {name: (replays[name].completion, stored[key]) for name, key in keys.items() if key in stored}
 
 
-def _store(
-    cache: StateCache, reader: StateReader, requests: Sequence[Request], label: str
-) -> list[tuple[Completion, StoredRow]]:
-    """Nothing on disk says who did what, so any number of processes can take up the work of any other."""
-    # Equal requests are computed once, so that they agree to the last bit.
-    names = [hashlib.sha256(repr(request).encode()).digest() for request in requests]
-    distinct = dict(zip(names, requests, strict=True))
-    work = dict(zip(distinct, _with_cached_answers(cache, list(distinct.values())), strict=True))
-    results = _cached(cache, reader, work)
-    cache.check_room((len(work) - len(results)) * row_bytes(reader))
-
-    task = hashlib.sha256(b"".join([cache.folder.name.encode(), *distinct])).digest()
-    together = processes.count() > 1 and set(processes.gather(task)) == {task}
-    done = set().union(*processes.gather(set(results))) if together else set(results)
-    missing = [name for name in work if name not in done]
-    if together:
-        missing = sorted(missing, key=lambda name: distinct[name].size)[
-            processes.index() :: processes.count()
-        ]
-        label += f" (1 of {processes.count()} processes)"
-
-    with progress_bar(label, len(done) + len(missing), len(done)) as progress:
-        todo = [work[name] for name in missing]
-        for batch in BatchBackend(reader).run(todo):
-            replays = {i: replay_of(todo[i], reply.completion) for i, reply in batch.items()}
-            # States go first: a run killed between the two then redoes this batch as it was.
-            features = {states_key(replays[i]): reply.features for i, reply in batch.items()}
-            stored = cache.add_states(features, reader.spec, reader.model.dtype)
-            cache.add_answers((todo[i], reply.completion) for i, reply in batch.items())
-            results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
-            progress.update(len(batch))
-    if together:
-        results = _gather_results(cache, results, work)
-    return [results[name] for name in names]
-
-
-def _with_cached_answers(cache: StateCache, requests: list[Request]) -> list[Request]:
-    """An answer that is cached needs at most a teacher-forced pass, never a new generation."""
-    open_requests = {i: r for i, r in enumerate(requests) if not isinstance(r, Replay)}
-    found = dict(zip(open_requests, cache.find_answers(list(open_requests.values())), strict=True))
-    return [replay_of(r, c) if (c := found.get(i)) else r for i, r in enumerate(requests)]
-
-
-def _cached(cache: StateCache, reader: StateReader, work: dict[bytes, Request]) -> Results:
-    replays = {name: request for name, request in work.items() if isinstance(request, Replay)}
-    keys = {name: states_key(request) for name, request in replays.items()}
-    stored = cache.find_states(set(keys.values()), reader.spec)
-    return {name: (replays[name].completion, stored[key]) for name, key in keys.items() if key in stored}
-
-
-def _gather_results(cache: StateCache, own: Results, work: dict[bytes, Request]) -> Results:
+def _gather_results(cache: StateCache, computed: Results, work: dict[bytes, Request]) -> Results:
     """The results of all processes. A node that does not share their cache gets copies of the shards."""
     results: Results = {}
     holders: dict[str, int] = {}
-    for process, theirs in enumerate(processes.gather(own)):
+    for process, theirs in enumerate(processes.gather(computed)):
         for name in theirs.keys() - results.keys():
             results[name] = theirs[name]
             holders.setdefault(_within_cache(theirs[name][1]), process)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from i2_hf.backends.identity import describe, digest
 from i2_hf.backends.requests import Choose
-from i2_hf.backends.sampling import Sampling
 from i2_hf.claims.evidence import find_evidence
 from i2_hf.collection.cache import StateCache, default_folder
 from i2_hf.collection.cached_backend import CachedBackend
@@ -19,7 +18,7 @@ from i2_hf.data.splits import find_groups
 from i2_hf.errors import DataError, DataWarning, SettingError, TruncationWarning
 from i2_hf.inference.request_builder import RequestBuilder, samplings, training_generation_config
 from i2_hf.labeling.base import Response
-from i2_hf.labeling.sources import GraderChoice, find_labeler, label_responses, wants_samples
+from i2_hf.labeling.sources import GraderChoice, find_labeler, label_responses
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.prompting.logged import logged_settings
 from i2_hf.prompting.prompts import Prompt, PromptSettings
@@ -40,8 +39,10 @@ class Decoding:
     @classmethod
     def of(cls, temperature: float | None, samples: int | None, seed: int) -> "Decoding":
         """Either one implies the other."""
-        temperature = float(bool(samples)) if temperature is None else temperature
-        samples = _DEFAULT_SAMPLES * bool(temperature) if samples is None else samples
+        if temperature is None:
+            temperature = 1.0 if samples else 0.0
+        if samples is None:
+            samples = _DEFAULT_SAMPLES if temperature else 0
         if not 0 <= temperature < float("inf") or samples < 0 or bool(temperature) != bool(samples):
             raise SettingError(
                 f"Sampling takes a temperature above 0 and at least one sample; "
@@ -106,15 +107,10 @@ class Collector:
         asked, requests = [], []
         for example, group in zip(examples, groups, strict=True):
             count = decoding.samples if example.response is None else 0
-            own: list[Sampling | None] = [
-                None,
-                *samplings(example, decoding.temperature, count, decoding.seed),
-            ]
-            requests += builder.requests(example, own)
-            asked += [
-                (example, group, sampling.temperature if sampling else example.temperature)
-                for sampling in own
-            ]
+            sampled = samplings(example, decoding.temperature, count, decoding.seed)
+            requests += builder.requests(example, [None, *sampled])
+            asked.append((example, group, example.temperature))
+            asked += [(example, group, sampling.temperature) for sampling in sampled]
         results = CachedBackend(self.cache, builder.reader, label).store(requests)
 
         others, responses = self._samples(examples), []
@@ -126,8 +122,8 @@ class Collector:
             )
         labels = label_responses(self.labeler, responses, self.cache.root, str(builder.reader.device))
         return [
-            Answered(example, response.text, completion, own_label, stored, group, temperature)
-            for (example, group, temperature), response, (completion, stored), own_label in zip(
+            Answered(example, response.text, completion, found, stored, group, temperature)
+            for (example, group, temperature), response, (completion, stored), found in zip(
                 asked, responses, results, labels, strict=True
             )
         ]
@@ -149,9 +145,10 @@ class Collector:
         asked = [
             (example, request)
             for example in examples
+            if not example.gradable
             for request in self.builder.requests(
                 replace(example, response=None),
-                samplings(example, 1.0, wants_samples(self.labeler, example), ~self.decoding.seed),
+                samplings(example, 1.0, self.labeler.samples, ~self.decoding.seed),
             )
         ]
         results = CachedBackend(self.cache, self.builder.reader, "Sampling").store([r for _, r in asked])
@@ -166,9 +163,10 @@ class Collector:
         room = (builder.reader.context_length or 0) // 2
         prompts = {}
         for task in {example.task for example in examples} - {*(config.prompts or ())}:
-            own, prompt = [e for e in examples if e.task == task], builder.prompter(task).prompt
             if not builder.chooses(task):
-                logged = logged_settings(own, builder.tokenizer, prompt.max_new_tokens, room)
+                prompt = builder.prompter(task).prompt
+                of_task = [example for example in examples if example.task == task]
+                logged = logged_settings(of_task, builder.tokenizer, prompt.max_new_tokens, room)
                 unset = {name: value for name, value in logged.items() if name not in (config.prompt or {})}
                 prompts[task] = Prompt(**{**asdict(prompt), **unset}).to_dict()
         return prompts

@@ -46,21 +46,20 @@ def worded(model: InternalInspectorForCausalLM, like: StateDataset, pairs: Itera
     examples, groups = [], []
     for row, right, wrong in pairs:
         question = row.example.question
-        own = [
+        answers = [
             replace(row.example, response=phrasings.word(wording, question, answer), mark=mark)
             for wording in phrasings.draw(question)
             for answer, mark in ((right, True), (wrong, False))
         ]
         try:
-            for example in own:
+            for example in answers:
                 collector.builder.request(example)
         except ContextError:  # The prompt leaves room for a short answer alone.
             continue
-        examples += own
-        groups += [row.group] * len(own)
-    return replace(
-        like, rows=[replace(r, made_up=True) for r in collector.answer(examples, groups, "Pairing")]
-    )
+        examples += answers
+        groups += [row.group] * len(answers)
+    rows = collector.answer(examples, groups, "Pairing")
+    return replace(like, rows=[replace(row, made_up=True) for row in rows])
 
 
 def _has_short_reference(row: Answered) -> bool:

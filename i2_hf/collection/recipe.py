@@ -153,7 +153,7 @@ def collect_recipe(
     splits: dict[str, StateDataset] = {}
     prompts: dict[str, PromptSettings] = {}
     for source, examples in questions.items():
-        open_questions = len(examples) * source.open_questions
+        open_questions = len(examples) if source.open_questions else 0
         first, again = round(_SAMPLED * open_questions), round(_REPHRASED * open_questions)
         rows = answered(examples[first:], greedy) + answered(examples[:first], sampled)
         if source is FACTS:
@@ -162,11 +162,13 @@ def collect_recipe(
         rows += answered(_rephrased(examples[:again]), greedy)
         prompts |= rows.provenance.prompts
         for name, indices in deal(rows.groups, _SHARES_OF_FACTS if source is FACTS else shares, seed).items():
-            own = rows.select(indices)
-            splits[name] = splits.get(name, rows[:0]) + (with_pairs(model, own) if name == "train" else own)
+            split = rows.select(indices)
+            if name == "train":
+                split = with_pairs(model, split)
+            splits[name] = splits.get(name, rows[:0]) + split
 
     made = replace(rows.provenance, prompts=prompts, data=[source.name for source in questions])
-    return {name: replace(own, provenance=made) for name, own in splits.items()}
+    return {name: replace(split, provenance=made) for name, split in splits.items()}
 
 
 def _rephrased(examples: Sequence[Example]) -> list[Example]:

@@ -112,10 +112,10 @@ def _deal_mixed(
     rows: StateDataset, real: set[str], shares: Mapping[str, float], seed: int
 ) -> dict[str, StateDataset]:
     splits = dict.fromkeys([*SHARES, *shares], rows[:0])
-    for own, own_shares in (
+    for part, part_shares in (
         (rows.where(lambda row: row.group not in real), _SHARES_OF_MODEL_LABELS),
         (rows.really_labelled(), _SHARES_OF_FEW_LABELS if len(real) < _FEW_LABELS else shares),
     ):
-        for name, indices in deal(own.groups, own_shares, seed).items():
-            splits[name] += own.select(indices)
+        for name, indices in deal(part.groups, part_shares, seed).items():
+            splits[name] += part.select(indices)
     return splits

@@ -180,9 +180,8 @@ class Columns:
         if self.question_parts or {"question", "messages", "hallucinated", "sentences"} & self.roles.keys():
             return True
         is_long = task == LONG_ANSWER or "labels" in self.roles
-        return self.is_named("response", "statement", "claim", "summary") or (
-            is_long and "response" in self.roles
-        )
+        stands_alone = self.is_named("response", "statement", "claim", "summary")
+        return stands_alone or (is_long and "response" in self.roles)
 
     def _settle(self, named: Mapping[str, str]) -> None:
         """Without a column of responses, `answer` and `label` can each mean two things."""

@@ -64,9 +64,8 @@ def read_source(
         return {"": _number(BUILT_IN, generate_rows(limit or BUILT_IN_ROWS, seed=wanted[0]))}
     name = str(source) if isinstance(source, str | os.PathLike) else "the data"
     readers = _open(source, name, is_column, config, streaming=limit is not None)
-    return {
-        split: _records(readers[split]) for split in ([""] if "" in readers else _rank(readers, wanted, name))
-    }
+    splits = [""] if "" in readers else _rank(readers, wanted, name)
+    return {split: _records(readers[split]) for split in splits}
 
 
 def _open(
@@ -91,11 +90,8 @@ def _open(
 
 
 def _rank(readers: Mapping[str, Reader], wanted: Sequence[str], name: str) -> list[str]:
-    if (
-        tuple(wanted) == FOR_CALIBRATION
-        and {"validation", "test"} <= readers.keys()
-        and "train" not in readers
-    ):
+    lacks_train = {"validation", "test"} <= readers.keys() and "train" not in readers
+    if lacks_train and tuple(wanted) == FOR_CALIBRATION:
         # As in MMLU: `fit` reads validation, so calibration needs other rows.
         if "dev" in readers and any(islice(readers["dev"](), _ENOUGH_TO_CALIBRATE - 1, None)):
             return ["dev"]

@@ -53,11 +53,9 @@ def _items(cell: Any) -> list[Any] | None:
         columns = [values.structure(column) for column in value.values()]
         if all(isinstance(column, list) for column in columns):
             return [dict(zip(value, item, strict=True)) for item in zip(*columns, strict=False)]
-    return (
-        [values.structure(v) if not isinstance(v, str) else v for v in value]
-        if isinstance(value, list)
-        else None
-    )
+    if not isinstance(value, list):
+        return None
+    return [item if isinstance(item, str) else values.structure(item) for item in value]
 
 
 def _offsets(item: Any) -> Sequence[Any]:

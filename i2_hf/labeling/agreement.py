@@ -81,13 +81,14 @@ def _answer_agreement(answer: str, samples: list[str], example: Example) -> floa
 def _sentence_agreement(sentences: list[str], samples: list[str], question: str) -> list[float]:
     """One that says nothing cannot be wrong."""
     asked = _asked_words(question)
-    own, others = ([telling_words(text) - asked for text in texts] for texts in (sentences, samples))
-    return [_shared(telling, others) if telling else 1.0 for telling in own]
+    others = [telling_words(sample) - asked for sample in samples]
+    said = [telling_words(sentence) - asked for sentence in sentences]
+    return [_shared(telling, others) if telling else 1.0 for telling in said]
 
 
-def _shared(own: set[str], others: list[set[str]]) -> float:
+def _shared(telling: set[str], others: list[set[str]]) -> float:
     """The share of the shorter text's telling words that the other has too, so that length does not count."""
-    return fmean(len(own & other) / max(1, min(len(own), len(other))) for other in others)
+    return fmean(len(telling & other) / max(1, min(len(telling), len(other))) for other in others)
 
 
 def _numbers(some_words: Sequence[str] | set[str]) -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from i2_hf.data.example import Example
 from i2_hf.data.loading import Data
 from i2_hf.labeling.agreement import Agreement
 from i2_hf.labeling.base import Label, Labeler, Response, by_grader
@@ -47,10 +46,6 @@ def find_labeler(choice: GraderChoice) -> Labeler:
 def usable_rows(labeler: Labeler, data: Data) -> Data:
     lacking = [example for example in data.examples if not example.gradable]
     return data if any(map(labeler.can_label, lacking)) else data.gradable()
-
-
-def wants_samples(labeler: Labeler, example: Example) -> int:
-    return 0 if example.gradable else labeler.samples
 
 
 def label_responses(

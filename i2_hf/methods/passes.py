@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -21,9 +20,6 @@ from i2_hf.errors import DataError
 from i2_hf.features.trace import Trace
 from i2_hf.inference.request_builder import RequestBuilder
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.runtime.progress import progress_bar
-
-Result = TypeVar("Result")
 
 
 def builder_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> RequestBuilder:
@@ -51,13 +47,6 @@ def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> Stat
     return replace(rows, rows=filled, spec=spec)
 
 
-def in_batches(
-    function: Callable[[list[int]], list[Result]], lengths: Sequence[int], budget: int, label: str
-) -> list[Result]:
-    with progress_bar(label, len(lengths)) as progress:
-        return gather(function, lengths, budget, progress.update)
-
-
 def read_options(
     reader: StateReader,
     requests: Sequence[Choose],
@@ -72,7 +61,7 @@ def read_options(
         return [torch.stack(list(map(keep, traces))).float().cpu() for traces in found]
 
     sizes = [request.size * len(request.options) for request in requests]
-    return in_batches(read, sizes, reader.limits.batch_tokens, label)
+    return gather(read, sizes, reader.limits.batch_tokens, label)
 
 
 def check_fits(model: InternalInspectorForCausalLM, example: Example, tokens: int, what: str) -> None:

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2_hf.backends.batching import pad_left
+from i2_hf.backends.batching import gather, pad_left
 from i2_hf.backends.requests import Choose
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods.base import Splits, held_out
-from i2_hf.methods.passes import builder_of, in_batches, read_options
+from i2_hf.methods.passes import builder_of, read_options
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.metrics.scores import Floats
 
@@ -58,7 +58,7 @@ class TemperatureScaling(Unscaled):
             ]
 
         budget = builder.reader.limits.pass_tokens if builder.reader.may_pad else 1
-        over_written = in_batches(over_tokens, list(map(len, texts)), budget, self.name)
+        over_written = gather(over_tokens, list(map(len, texts)), budget, self.name)
         sums = read_options(builder.reader, list(chosen.values()), self.name)
         scores = [one / torch.tensor(r.characters) for one, r in zip(sums, chosen.values(), strict=True)]
         over_chosen = [(one / temperatures["options"][:, None]).log_softmax(1).amax(1) for one in scores]

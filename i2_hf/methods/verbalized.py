@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from i2_hf.backends.batched import decode
+from i2_hf.backends.batching import gather
 from i2_hf.backends.requests import Write
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
@@ -17,7 +18,7 @@ from i2_hf.errors import SettingError
 from i2_hf.evaluation.evaluate import group_values
 from i2_hf.methods.adapters import FineTunedRanker, TuningExample
 from i2_hf.methods.base import Splits
-from i2_hf.methods.passes import check_fits, in_batches
+from i2_hf.methods.passes import check_fits
 from i2_hf.methods.ranker import Unscaled
 from i2_hf.methods.verdicts import claim, judge_prompter
 from i2_hf.metrics.scores import Floats
@@ -76,7 +77,7 @@ class Verbalized(Unscaled):
             return [stops.text(completion) for completion, _ in written]
 
         lengths = [len(prompt) + _REPLY_TOKENS for prompt in prompts]
-        replies = in_batches(reply, lengths, self.reader.limits.batch_tokens, self.name)
+        replies = gather(reply, lengths, self.reader.limits.batch_tokens, self.name)
         return np.array(list(map(self._scale.read, replies)))
 
     def confidence(self, rank: Floats) -> Floats:

@@ -62,8 +62,9 @@ def draw(
     for gap in (draws["ece"], draws["mad"]) if len(rows) else ():
         gap[1:] = (gap[1:] - np.nanmedian(gap[1:]) + gap[0]).clip(0, 1)
     _widen_extremes(draws, figures, group, np.random.default_rng(zlib.crc32(rows.tobytes())))
-    for own in draws.values() if n == 1 else ():
-        own[1:] = np.nan
+    if n == 1:
+        for values in draws.values():
+            values[1:] = np.nan
     return draws
 
 
@@ -72,7 +73,7 @@ def _widen_extremes(draws: Draws, figures: Figures, group: np.ndarray, rng: np.r
 
     Its draws come from the beta distribution behind Clopper and Pearson's exact interval instead.
     """
-    right, wrong = (len(np.unique(group[own])) for own in (figures.correct, ~figures.correct))
+    right, wrong = (len(np.unique(group[rows])) for rows in (figures.correct, ~figures.correct))
     mixed = group[:0] if figures.within is None else group[~np.isnan(figures.within)]
     trials: dict[Figure, int] = {
         "accuracy": len(np.unique(group)),
@@ -83,8 +84,8 @@ def _widen_extremes(draws: Draws, figures: Figures, group: np.ndarray, rng: np.r
         "confident_errors": wrong,
     }
     for figure, count in trials.items():
-        if count and (own := draws[figure])[0] in (0, 1):
-            own[1:] = np.abs(own[0] - rng.beta(1, count, len(own) - 1))
+        if count and (drawn := draws[figure])[0] in (0, 1):
+            drawn[1:] = np.abs(drawn[0] - rng.beta(1, count, len(drawn) - 1))
 
 
 def difference(first: Draws, second: Draws) -> Draws:
@@ -92,8 +93,9 @@ def difference(first: Draws, second: Draws) -> Draws:
 
 
 def estimates(draws: Draws) -> Estimates:
-    values = {figure: None if math.isnan(own[0]) else float(own[0]) for figure, own in draws.items()}
-    return cast(Estimates, {**values, "intervals": {figure: _interval(own) for figure, own in draws.items()}})
+    values = {figure: None if math.isnan(drawn[0]) else float(drawn[0]) for figure, drawn in draws.items()}
+    intervals = {figure: _interval(drawn) for figure, drawn in draws.items()}
+    return cast(Estimates, {**values, "intervals": intervals})
 
 
 def _interval(draws: Floats) -> list[float] | None:

@@ -34,7 +34,7 @@ class Outcomes:
     abstained: Bools | None = None  # for sentences, whether flagged
 
     def __getitem__(self, rows: list[int]) -> "Outcomes":
-        arrays = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        arrays = {name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         rivals = {
             name: Rival(*(values[rows] for values in rival if values is not None))
             for name, rival in self.rivals.items()
@@ -73,7 +73,7 @@ def summarize_groups(outcomes: Outcomes, values: Sequence[str]) -> dict[str, Res
     rows: dict[str, list[int]] = defaultdict(list, {value: [] for value in common})
     for row, value in enumerate(values):
         rows[value if value in common else "(all others)"].append(row)
-    return {value: summarize(outcomes[own], RESAMPLES // 5) for value, own in rows.items()}
+    return {value: summarize(outcomes[group], RESAMPLES // 5) for value, group in rows.items()}
 
 
 def compare_scores(
@@ -117,8 +117,8 @@ def _beside_rivals(outcomes: Outcomes, resamples: int) -> tuple[Estimates, dict[
 
     probe, rivals = drawn(outcomes.logit, outcomes.confidence), {}
     for name, rival in outcomes.rivals.items():
-        own = drawn(*rival)
-        rivals[name] = described({**own, "auroc_gain": probe["auroc"] - own["auroc"]}, rival.confidence)
+        theirs = drawn(*rival)
+        rivals[name] = described({**theirs, "auroc_gain": probe["auroc"] - theirs["auroc"]}, rival.confidence)
     return described(probe, outcomes.confidence), rivals
 
 

@@ -29,8 +29,8 @@ class Escaper:
     def tokenize(self, escaped: str, after: str = "") -> list[int]:
         """The tokens of `escaped`, where it follows the text `after`."""
         first, *rest = escaped.split(_BREAK)
-        own = self._continuing(after.rpartition(_BREAK)[2], first) if after else self._ids(first)
-        return own + [token for piece in rest for token in self._continuing("\n", piece)]
+        start = self._continuing(after.rpartition(_BREAK)[2], first) if after else self._ids(first)
+        return start + [token for piece in rest for token in self._continuing("\n", piece)]
 
     def _continuing(self, before: str, text: str) -> list[int]:
         """Tokenizers spell the start of a text differently from its middle."""

@@ -98,13 +98,13 @@ class Prompt:
             "context": example.context or "",
             "choices": "\n".join(f"{LETTERS[i]}. {choice}" for i, choice in enumerate(listed)),
         }
-        own = self.template if self.template and not example.has_system else "{question}"
+        template = self.template if self.template and not example.has_system else "{question}"
         # A passage or choices that the template has no place for are never dropped.
-        if fields["context"] and "{context}" not in own:
-            own = "{context}\n\n" + ("Question: " + own if own == "{question}" else own)
-        if fields["choices"] and "{choices}" not in own:
-            own += "\n{choices}"
-        return _FIELD.sub(lambda match: fields[match[1]], own)
+        if fields["context"] and "{context}" not in template:
+            template = "{context}\n\n" + ("Question: {question}" if template == "{question}" else template)
+        if fields["choices"] and "{choices}" not in template:
+            template += "\n{choices}"
+        return _FIELD.sub(lambda match: fields[match[1]], template)
 
     def messages(self, example: Example) -> list[Message]:
         """The whole chat, for people to read. `Prompter` renders the same one for the model."""

@@ -35,9 +35,8 @@ class Checkpoint:
     @classmethod
     def recorded_in(cls, config: Any) -> Self | None:
         """The base model that a probe's `config` names."""
-        location = (getattr(config, "base_model_kwargs", None) or {}) | {
-            "revision": config.base_model_revision
-        }
+        location = getattr(config, "base_model_kwargs", None) or {}
+        location = location | {"revision": config.base_model_revision}
         return cls.of(config.base_model_name_or_path, location) if config.base_model_name_or_path else None
 
     @property
@@ -59,9 +58,9 @@ class Checkpoint:
 
     def flattened(self) -> Self:
         """A local subfolder as a folder by itself, since not every loader of `transformers` takes one."""
-        return (
-            replace(self, name=str(Path(self.name, self.subfolder)), subfolder="") if self.is_local else self
-        )
+        if not self.is_local:
+            return self
+        return replace(self, name=str(Path(self.name, self.subfolder)), subfolder="")
 
     def find(self, filename: str, access: Mapping[str, Any]) -> Path | None:
         """None if it has no such file. A Hub that refuses, or cannot be reached, is an error."""

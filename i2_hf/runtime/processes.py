@@ -27,8 +27,8 @@ def is_main() -> bool:
 
 def device() -> "torch.device":
     """This process's own."""
-    own: torch.device = _state().device
-    return own
+    found: torch.device = _state().device
+    return found
 
 
 def gather(value: Value) -> list[Value]:

@@ -34,7 +34,7 @@ def is_half_saved(folder: Path) -> bool:
 def own_files(names: Iterable[str], config: dict[str, Any]) -> list[str]:
     """Those of `names` that belong to the probe with this saved `config`."""
     listed = config.get("tokenizer_sha256") or ()
-    return [name for name in names if name in listed or any(fnmatchcase(name, own) for own in _OWN)]
+    return [name for name in names if name in listed or any(fnmatchcase(name, pattern) for pattern in _OWN)]
 
 
 def probe_files(folder: Path) -> list[str]:

@@ -52,7 +52,8 @@ def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> 
     scored, labels = model.scorer.score(rows.pooled()), rows.probabilities
     method = config.calibration_method
     calibration: Calibration = {"probe": fit_scaling(scored.logit, labels, method)}
-    calibration |= {name: fit_scaling(own, labels) for name, own in rival_scores(model, scored, rows).items()}
+    for name, score in rival_scores(model, scored, rows).items():
+        calibration[name] = fit_scaling(score, labels)
     if pairs := labelled_sentences(rows, scored):
         logits, sentence_labels = map(np.concatenate, zip(*pairs, strict=True))
         calibration[SENTENCE] = fit_scaling(logits, sentence_labels, method)
@@ -83,8 +84,8 @@ def _fit_best_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> Non
 def labelled_sentences(rows: StateDataset, scored: Confidences) -> list[tuple[Floats, Floats]]:
     """For each answer whose sentences have labels: their logits, and those labels."""
     return [
-        (own.logit, np.array(row.label.sentences))
-        for row, own in zip(rows.rows, scored.parts, strict=True)
+        (parts.logit, np.array(row.label.sentences))
+        for row, parts in zip(rows.rows, scored.parts, strict=True)
         if row.label and row.label.sentences is not None
     ]
 
@@ -93,12 +94,9 @@ def wanted_guarantee(
     model: InternalInspectorForCausalLM, max_risk: float | None, probability: float
 ) -> tuple[float | None, float]:
     """A probe that has a threshold gets a new one at the same risk, unless another is asked for."""
-    earlier = model.config.abstention
-    return (
-        (earlier["max_risk"], earlier["probability"])
-        if earlier and max_risk is None
-        else (max_risk, probability)
-    )
+    if max_risk is None and (earlier := model.config.abstention):
+        return earlier["max_risk"], earlier["probability"]
+    return max_risk, probability
 
 
 def fit_threshold(
@@ -111,9 +109,8 @@ def fit_threshold(
         raise _refusal("these labels are a model's, and only real ones can certify a risk")
     rows = rows if config.sentences else rows.one_per_group()  # That bound needs independent rows.
     scored = model.scorer.score(rows.pooled())
-    found = (_certify_sentences if config.sentences else _certify_answers)(
-        rows, scored, max_risk, probability
-    )
+    certifier = _certify_sentences if config.sentences else _certify_answers
+    found = certifier(rows, scored, max_risk, probability)
     count = len({*rows.groups})
     if found.risk_bound > max_risk:
         lowest = np.ceil(100 * found.risk_bound - 1e-9) / 100

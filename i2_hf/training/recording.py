@@ -13,24 +13,25 @@ _VARIED_SHARE = 0.25  # of rows whose system message no other row has
 
 
 def record_training(model: InternalInspectorForCausalLM, train: StateDataset) -> None:
-    own, name = train.where(lambda row: not row.made_up), model.config.base_model_name_or_path or ""
-    writers = {e.writer for e in own.examples if e.writer and e.response is not None}
+    answers = train.where(lambda row: not row.made_up)
+    name = model.config.base_model_name_or_path or ""
+    writers = {e.writer for e in answers.examples if e.writer and e.response is not None}
     model.config.training = Training(
         data=train.provenance.data,
         calibration_data=[],
-        rows=len(own),
+        rows=len(answers),
         grader=train.provenance.labeler.name,
-        marks=any(example.mark is not None for example in own.examples),
-        labels=dict(Counter(row.label.source for row in own.rows if row.label)),
+        marks=any(example.mark is not None for example in answers.examples),
+        labels=dict(Counter(row.label.source for row in answers.rows if row.label)),
         writers=sorted(writer for writer in writers if writer.rpartition("/")[2] != name.rpartition("/")[2]),
         missing_states=model.reader.missing_states,
-        pairs=len(train) - len(own),
-        target=_target(own),
-        real_labels=len(own.really_labelled()) == len(own),
+        pairs=len(train) - len(answers),
+        target=_target(answers),
+        real_labels=len(answers.really_labelled()) == len(answers),
         temperatures=[0.0, 0.0],
         longest_answer=None,
     )
-    record_use(model, own)
+    record_use(model, answers)
 
 
 def record_use(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:

@@ -34,7 +34,7 @@ def rival_scores(
         scores["no_states"] = model.probe.no_states(rows.texts, scored.statistics)
     if rows.spec.kinds:
         column = PART_STATISTICS.index("absent_words")
-        scores["word_overlap"] = -np.log1p([own.statistics[:, column].sum() for own in scored.parts])
+        scores["word_overlap"] = -np.log1p([parts.statistics[:, column].sum() for parts in scored.parts])
     return scores
 
 
@@ -63,7 +63,7 @@ def sentence_outcomes(scored: Confidences, rows: StateDataset) -> Outcomes | Non
     labels = [(row.label and row.label.sentences) or () for row in rows.rows]
     if not any(labels):
         return None
-    kept = [own for own, labelled in zip(scored.parts, labels, strict=True) if labelled]
+    kept = [parts for parts, labelled in zip(scored.parts, labels, strict=True) if labelled]
     logit, confidence, flagged, _, statistics = map(np.concatenate, zip(*kept, strict=True))
     answer = np.repeat(np.arange(len(rows)), list(map(len, labels)))
     rivals = {
@@ -101,8 +101,8 @@ def cross_fitted_results(model: InternalInspectorForCausalLM, rows: StateDataset
             name: Rival(rank, None if confidence is None else cross_fit(rank, correct, groups=groups))
             for name, (rank, confidence) in seen.rivals.items()
         }
-        own = cross_fit(seen.logit, correct, model.config.calibration_method, groups)
-        return replace(seen, confidence=own, rivals=rivals, abstained=None)
+        scaled = cross_fit(seen.logit, correct, model.config.calibration_method, groups)
+        return replace(seen, confidence=scaled, rivals=rivals, abstained=None)
 
     sentences = sentence_outcomes(scored, rows)
     results = results_of(refitted(outcomes_of(model, scored, rows)), sentences and refitted(sentences), rows)

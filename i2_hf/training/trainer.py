@@ -130,10 +130,10 @@ class InternalInspectorTrainer(Trainer):
         trained = {*model.seen_rows.trained, *identities(train, self.eval_dataset)}
         model.seen_rows = SeenRows(sorted(trained), sorted(identities(calibration)))
         record_training(model, train)
-        own = train.where(lambda row: not row.made_up)
-        fitting.fit_forecast(model, own)
-        fitting.fit_familiarity(model, own)
-        fitting.fit_no_states(model, own)
+        answers = train.where(lambda row: not row.made_up)
+        fitting.fit_forecast(model, answers)
+        fitting.fit_familiarity(model, answers)
+        fitting.fit_no_states(model, answers)
         # Picking one of a few checkpoints hardly flatters a probe, and the scaling needs the rows.
         held_out = calibration + self.eval_dataset if self.eval_dataset else calibration
         held_out = held_out.where(lambda row: not row.made_up)
@@ -149,10 +149,8 @@ class InternalInspectorTrainer(Trainer):
 
     def get_train_dataloader(self) -> Any:
         targets = Targets(self.train_dataset)
-        drop_last = (
-            self.args.dataloader_drop_last
-            and len(targets) >= self.args.train_batch_size * self.args.world_size
-        )
+        fills_a_batch = len(targets) >= self.args.train_batch_size * self.args.world_size
+        drop_last = self.args.dataloader_drop_last and fills_a_batch
         with (
             _replaced(self, "train_dataset", targets),
             _replaced(self.args, "dataloader_drop_last", drop_last),
@@ -189,14 +187,15 @@ class InternalInspectorTrainer(Trainer):
         confidence = torch.tensor(apply_scaling(scaling, ranks.cpu().double().numpy())).float()
         return loss, {"scores": torch.stack([confidence.to(ranks.device), ranks.float()], dim=1)}
 
-    def _whole_batch(self, own: Tensor) -> Tensor:
+    def _whole_batch(self, local: Tensor) -> Tensor:
         """Every process's rows, so that the loss, and its contrastive pairs, are those of one process."""
         accelerator = self.accelerator
         if accelerator.num_processes == 1:
-            return own
-        parts = list(accelerator.gather(own.detach()).split(len(own)))
-        # The value is `own`. The gradient is scaled up, since DDP takes the processes' mean.
-        parts[accelerator.process_index] = own.detach() + (own - own.detach()) * accelerator.num_processes
+            return local
+        parts = list(accelerator.gather(local.detach()).split(len(local)))
+        # The value is `local`. The gradient is scaled up, since DDP takes the processes' mean.
+        scaled = local.detach() + (local - local.detach()) * accelerator.num_processes
+        parts[accelerator.process_index] = scaled
         # An epoch's last batch is filled up with rows that it has had already.
         state = accelerator.gradient_state
         filled_up = state.end_of_dataloader and state.sync_gradients and state.remainder > 0

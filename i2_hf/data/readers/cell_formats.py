@@ -50,9 +50,10 @@ def _date(value: datetime.datetime | datetime.time, code: str) -> str:
 
 def _number(value: float, code: str) -> str | None:
     bare = re.sub(_LITERAL, "", code)
+    sign = "-" if value < 0 else ""
     if fraction := re.search(r"\?/(\?+)", bare):
         whole, rest = divmod(Fraction(abs(value)).limit_denominator(10 ** len(fraction[1]) - 1), 1)
-        return "-" * (value < 0) + (" ".join(str(part) for part in (whole, rest) if part) or "0")
+        return sign + (" ".join(str(part) for part in (whole, rest) if part) or "0")
     if len(re.findall(r"[#0?][#0?,.]*", bare)) != 1 or re.search(r",(?![#0?])", bare):
         return None  # scientific notation, thousands as units, or a pattern such as a phone number's
 
@@ -66,7 +67,7 @@ def _number(value: float, code: str) -> str | None:
         rest = rest.rstrip("0").ljust(decimals.count("0"), "0")
         return f"{whole.zfill(digits.partition('.')[0].count('0'))}.{rest}".rstrip(".")
 
-    return "-" * (value < 0) + _NUMBER_PART.sub(part, code).strip()
+    return sign + _NUMBER_PART.sub(part, code).strip()
 
 
 def _literal(code: str) -> str:

@@ -134,9 +134,8 @@ def _value(number: str) -> Fraction:
 def _same(given: str, wanted: str, question: str) -> bool:
     if not (_NUMBER.fullmatch(given) and _NUMBER.fullmatch(wanted)):
         # "3 + 4" leaves the work undone, but 2^10 and 1.5 * 10^3 are ways to write a number.
-        is_worked_out = re.search(r"[\^√]|sqrt|frac", given) and not _values(given) <= _values(
-            _plain(question)
-        )
+        is_copied = _values(given) <= _values(_plain(question))
+        is_worked_out = re.search(r"[\^√]|sqrt|frac", given) and not is_copied
         return given == wanted or bool(is_worked_out and equivalent(given, wanted))
     if "/" in given and "/" in wanted and given != wanted:
         # Asked for a fraction in its lowest terms, 2/4 does not answer 1/2.

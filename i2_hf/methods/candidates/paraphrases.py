@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
+from i2_hf.backends.batching import gather
 from i2_hf.backends.loading import fastest_dtype, load_tokenizer
 from i2_hf.errors import SettingError
-from i2_hf.methods.passes import in_batches
 from i2_hf.runtime.checkpoints import Checkpoint
 
 TRANSLATOR = "google/flan-t5-base"
@@ -73,4 +73,4 @@ class Paraphraser:
             return [written[at : at + beams] for at in range(0, len(written), beams)]
 
         lengths = [len(request + text) + 1 for text in texts]
-        return dict(zip(texts, in_batches(translate, lengths, _BATCH_CHARACTERS, "Translating"), strict=True))
+        return dict(zip(texts, gather(translate, lengths, _BATCH_CHARACTERS, "Translating"), strict=True))

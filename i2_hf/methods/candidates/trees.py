@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
+from i2_hf.backends.batching import gather
 from i2_hf.backends.reader import StateReader
 from i2_hf.claims.claim import whole
 from i2_hf.methods.candidates.scoring import CandidateSet
 from i2_hf.methods.extras import require
-from i2_hf.methods.passes import in_batches
 from i2_hf.metrics.scores import Floats
 
 _FILE = "trees.json"
@@ -51,7 +51,7 @@ class Trees:
             traces = reader.replay([inputs[i][:1] for i in batch], [whole(inputs[i][1:]) for i in batch])
             return [float(trace.logprobs.mean().nan_to_num().neg().exp()) for trace in traces]
 
-        found = in_batches(perplexities, list(map(len, inputs)), reader.limits.batch_tokens, "Perplexity")
+        found = gather(perplexities, list(map(len, inputs)), reader.limits.batch_tokens, "Perplexity")
         return np.array(
             [
                 [logprob, entropy(np.exp(one.logprobs())), perplexity, len(ids), len(self._tokens(text))]
