@@ -28,3 +28,12 @@ def page(browser):
     assert [address for address in addresses if not address.startswith(page.url)] == []
     assert errors == []
     page.close()
+
+
+def enter(page, text):
+    page.keyboard.insert_text(text)
+    page.keyboard.press("Enter")
+
+
+def widths(page):
+    return set(page.locator("html, main, footer").evaluate_all("all => all.map(e => e.scrollWidth)"))

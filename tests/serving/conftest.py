@@ -1,7 +1,10 @@
 import pytest
 
 from i2_hf import InternalInspectorForCausalLM
+from tests.browser import browser, page
 from tests.serving.harness import serving, writing
+
+__all__ = ["browser", "page"]
 
 
 @pytest.fixture(scope="module")

@@ -1,152 +1,116 @@
-// A client of the server's own API. All text goes in as text nodes, never as markup.
+// The page's controls: asking, stopping, trying again and marking.
 
-const byId = (id) => document.getElementById(id);
+import { call, stream } from "./api.js";
+import { isLeftOut, messagesOf, newTurn, receive, restore, store } from "./conversation.js";
+import { byId } from "./dom.js";
+import { askForKey, connect, connectOrSayWhyNot, likelyTarget, server } from "./server.js";
+import { TurnView } from "./turn.js";
+import * as words from "./words.js";
+
 const main = document.querySelector("main");
-const percent = (chance) => `${Math.round(100 * chance)}%`;
+const question = byId("question");
+const passage = byId("passage");
+const FOLLOWING = 80; // A reader within so many pixels of the end is kept there.
 
-let key = ""; // in memory only
-let history = [];
+let views = [];
 let running = null; // the AbortController of the answer under way
 
-async function call(route, body, signal) {
-  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-  const method = body ? "POST" : "GET";
-  const reply = await fetch(`v1/${route}`, { method, headers, signal, body: JSON.stringify(body) });
-  if (reply.ok) return reply;
-  if (reply.status === 401) {
-    byId("unlock").hidden = false;
-    byId("key").focus();
-    throw new Error(key ? "That key was refused." : "Enter the server's API key.");
-  }
-  const { error } = await reply.json().catch(() => ({}));
-  throw new Error(error?.message ?? `The server answered with status ${reply.status}.`);
-}
-
-async function reporting(action) {
-  byId("problem").textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    byId("problem").textContent = error.message;
-  }
-}
-
-async function* chunksOf(reply) {
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const lines = (rest + part.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines.filter((line) => /^data: ?\{/.test(line))) {
-      const chunk = JSON.parse(line.slice("data:".length));
-      if (chunk.error) throw new Error(chunk.error.message ?? chunk.error);
-      yield chunk;
-    }
-  }
-}
-
-function showText(element, text, sentences) {
-  const characters = Array.from(text); // Offsets count code points, and a string's indices do not.
-  const parts = [];
-  let shown = 0;
-  for (const { start, end, confidence, flagged } of sentences) {
-    const span = document.createElement("span");
-    span.textContent = characters.slice(start, end).join("");
-    span.className = flagged ? "sentence flagged" : "sentence";
-    span.dataset.percent = percent(confidence);
-    span.style.setProperty("--confidence", confidence);
-    parts.push(characters.slice(shown, start).join(""), span);
-    shown = end;
-  }
-  element.replaceChildren(...parts, characters.slice(shown).join(""));
-}
-
-function addNote(turn, text) {
-  turn.querySelector(".notes").appendChild(document.createElement("li")).textContent = text;
-}
-
-function showResult(turn, id, { confidence, abstained, warnings }, sentences) {
-  const flagged = sentences.filter((sentence) => sentence.flagged).length;
-  const doubts = `Check the underlined sentence${flagged > 1 ? "s" : ""}.`;
-  const remark = flagged ? doubts : abstained ? "Too unsure to rely on." : "";
-  const scored = confidence !== null;
-  turn.querySelector(".result").hidden = false;
-  turn.querySelector(".confidence").textContent = scored ? `Confidence ${percent(confidence)}` : "Not scored";
-  turn.querySelector(".remark").textContent = remark;
-  Object.assign(turn.querySelector("meter"), { value: confidence ?? 0, hidden: !scored });
-  for (const warning of warnings) addNote(turn, warning);
-
-  const thumbs = turn.querySelectorAll("button");
-  for (const thumb of thumbs) {
-    thumb.onclick = () =>
-      reporting(async () => {
-        await call("feedback", { id, correct: thumb.value === "true" });
-        for (const other of thumbs) other.setAttribute("aria-pressed", other === thumb);
-      });
-  }
-}
-
-async function streamInto(turn, reply) {
-  const sentences = [];
-  let text = "";
-  for await (const { id, choices } of chunksOf(reply)) {
-    const choice = choices?.[0] ?? {};
-    const following = main.scrollHeight - main.scrollTop - main.clientHeight < 80;
-    text += choice.delta?.content ?? "";
-    sentences.push(...(choice.sentences ?? []));
-    showText(turn.querySelector(".answer"), text, sentences);
-    if (choice.finish_reason === "length") addNote(turn, "The length limit cut this answer off.");
-    if ("confidence" in choice) showResult(turn, id, choice, sentences);
-    if (following) main.scrollTop = main.scrollHeight;
-  }
-  return text;
-}
-
-async function ask(question) {
-  const earlier = history; // "New chat" replaces it meanwhile.
-  const asked = { role: "user", content: question };
-  const passage = byId("passage").value.trim();
-  const body = { model: byId("model").value, messages: [...earlier, asked], stream: true, temperature: 0 };
-  const turn = byId("turn").content.firstElementChild.cloneNode(true);
-  turn.querySelector(".question").textContent = question;
-  turn.ariaBusy = "true";
-  byId("turns").append(turn);
-  byId("question").value = "";
-  byId("send").textContent = "Stop";
+function add(turn) {
+  const view = new TurnView(turn, { retry, edit, mark });
+  views.push(view);
+  byId("turns").append(view.root);
   main.scrollTop = main.scrollHeight;
-  running = new AbortController();
-  try {
-    const reply = await call("chat/completions", passage ? { ...body, context: passage } : body, running.signal);
-    earlier.push(asked, { role: "assistant", content: await streamInto(turn, reply) });
-  } catch (error) {
-    if (running.signal.aborted) return addNote(turn, "Stopped, so there is no confidence.");
-    turn.remove();
-    byId("question").value ||= question;
-    throw error;
-  } finally {
-    running = null;
-    turn.ariaBusy = "false";
-    byId("send").textContent = "Send";
-  }
+  return view;
 }
 
-async function listModels() {
-  const { data } = await (await call("models")).json();
-  byId("model").replaceChildren(...data.map(({ id }) => new Option(id)));
-  byId("model").hidden = false;
-  byId("unlock").hidden = true;
-  byId("question").focus();
+function remove(view) {
+  views = views.filter((other) => other !== view);
+  view.root.remove();
+}
+
+function draw(view) {
+  const isFollowing = main.scrollHeight - main.scrollTop - main.clientHeight < FOLLOWING;
+  view.draw();
+  if (isFollowing) main.scrollTop = main.scrollHeight;
+}
+
+function save() {
+  store({ turns: views.map((view) => view.turn), question: question.value, passage: passage.value, model: server.model });
+}
+
+function setRunning(controller) {
+  running = controller;
+  byId("send").textContent = running ? "Stop" : "Send";
+}
+
+async function ask(text) {
+  const messages = [...messagesOf(views.map((view) => view.turn)), { role: "user", content: text }];
+  const turn = newTurn(text, passage.value.trim());
+  const view = add(turn);
+  const controller = new AbortController();
+  setRunning(controller);
+  question.focus();
+  byId("offline").hidden = true;
+  let frame = null;
+  try {
+    // If this fails for a reason that matters, so does the question, which then says why.
+    const stopped = new Promise((resolve) => (controller.signal.onabort = resolve));
+    await Promise.race([connect().catch(console.warn), stopped]);
+    turn.target = likelyTarget(turn.passage);
+    const body = { model: server.model || undefined, messages, context: turn.passage || undefined, temperature: 0 };
+    const id = await receive(turn, stream(body, controller.signal), () => {
+      cancelAnimationFrame(frame);
+      frame = requestAnimationFrame(() => draw(view));
+    });
+    turn.id = server.about?.log ? id : null;
+    turn.state = "done";
+  } catch (error) {
+    turn.state = controller.signal.aborted ? "stopped" : "failed";
+    if (turn.state === "failed") turn.problem = words.problem(error);
+    askForKey(error);
+  }
+  cancelAnimationFrame(frame);
+  setRunning(null);
+  if (turn.state === "stopped" && isLeftOut(turn) && views.includes(view)) edit(view);
+  else draw(view);
+  save();
+}
+
+function retry(view) {
+  if (running) return;
+  remove(view);
+  ask(view.turn.question);
+}
+
+/** Takes a question back into the box, above whatever is being typed there. */
+function edit(view) {
+  remove(view);
+  question.value = [view.turn.question, question.value].filter(Boolean).join("\n");
+  question.focus();
+}
+
+async function mark(view, correct) {
+  try {
+    await call("feedback", { id: view.turn.id, correct });
+    view.turn.mark = correct;
+    view.drawMark();
+  } catch (error) {
+    askForKey(error);
+    view.drawMark(`The mark was not changed. ${words.problem(error)}`);
+  }
 }
 
 byId("composer").onsubmit = (event) => {
   event.preventDefault();
-  const question = byId("question").value.trim();
+  const text = question.value.trim();
   if (running) running.abort();
-  else if (question) reporting(() => ask(question));
+  else if (text) {
+    question.value = "";
+    ask(text);
+  }
 };
 
-byId("question").onkeydown = (event) => {
-  if (event.key === "Escape") running?.abort();
+question.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   if (!running) byId("composer").requestSubmit();
@@ -154,15 +118,34 @@ byId("question").onkeydown = (event) => {
 
 byId("clear").onclick = () => {
   running?.abort();
-  history = [];
-  byId("turns").replaceChildren();
-  byId("question").focus();
+  views.forEach(remove);
+  save();
+  if (!byId("offline").hidden) connectOrSayWhyNot();
+  question.focus();
 };
 
-byId("unlock").onsubmit = (event) => {
-  event.preventDefault();
-  key = byId("key").value.trim();
-  reporting(listModels);
-};
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && !event.isComposing) running?.abort();
+});
 
-reporting(listModels);
+// The second click of a double click would undo the first: Send has become Stop, or a mark is taken back.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
+// A phone may close a hidden tab without any further event.
+document.addEventListener("visibilitychange", save);
+addEventListener("pagehide", save);
+
+const chat = restore();
+question.value = chat.question;
+passage.value = chat.passage;
+server.model = chat.model;
+chat.turns.forEach(add);
+connectOrSayWhyNot();
