@@ -55,8 +55,9 @@ def test_the_report_shades_sentences_beside_their_labels(model, tmp_path):
     marks = re.findall(
         r'<mark( class="bad")? style="--doubt: ([\d.]+)">([^<]*)</mark><sup[^>]*>⚑?([\d.]+)', page
     )
-    assert len(marks) == 15 * 4
-    assert [text[3:] for _, _, text, _ in marks[3::4]] == ["&lt;b&gt;&amp;"] * 15
+    listed = page.count("<li>")
+    assert len(marks) == listed * 4 >= 20
+    assert [text[3:] for _, _, text, _ in marks[3::4]] == ["&lt;b&gt;&amp;"] * listed
     for bad, doubt, text, confidence in marks:
         assert bool(bad) == ("yz " in text)
         assert float(doubt) + float(confidence) == pytest.approx(1, abs=0.011)
