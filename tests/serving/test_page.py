@@ -88,7 +88,7 @@ def test_an_answer_streams_in_is_shaded_and_outlasts_a_reload(page, upstream, se
     figures = page.locator(".sentence").evaluate_all("all => all.map(span => span.dataset.percent)")
     assert figures == [f"{s.confidence:.0%}" for s in answer.sentences]
     expect(page.get_by_text(f"Checked against the passage “{PASSAGE}”")).to_be_visible()
-    expect(page.get_by_text("darker the shade")).to_be_visible()
+    expect(page.get_by_text("stronger the shade")).to_be_visible()
     expect(page.get_by_label("Mark as right")).to_be_hidden()
     expect(page.get_by_text("stores your questions")).to_be_hidden()
     assert page.locator("article :is(img, b, i)").count() == 0

@@ -184,6 +184,15 @@ def test_what_the_gate_held_back_is_listed_with_its_reason(page, ask):
     expect(turn.locator(".answer")).to_have_text("(No answer.)")
 
 
+def test_on_a_small_screen_the_answer_and_its_confidence_stay_in_sight(page, ask):
+    page.set_viewport_size({"width": PHONE, "height": 460})
+    page.get_by_label("Passage").fill("The ferry began in 1974. " * 20)
+    page.get_by_label("Question").focus()
+    turn = ask("It began.", sentences=sentences_of("It began."))
+    expect(turn.locator(".answer")).to_be_in_viewport(ratio=0.95)
+    expect(turn.locator(".result")).to_be_in_viewport(ratio=0.95)
+
+
 def test_no_warning_speaks_of_a_flag_or_a_command(ask):
     found = [value for value in vars(caveats).values() if isinstance(value, caveats.Caveat)]
     codes, texts = [caveat.code for caveat in found], list(map(str, found))

@@ -31,7 +31,17 @@ function remove(view) {
 function draw(view) {
   const isFollowing = main.scrollHeight - main.scrollTop - main.clientHeight < FOLLOWING;
   view.draw();
-  if (isFollowing) main.scrollTop = main.scrollHeight;
+  if (!isFollowing) return;
+  main.scrollTop = main.scrollHeight;
+  if (view.turn.state === "done") keepInSight(view);
+}
+
+/** On a phone, the small print under an answer must not push the answer itself out of sight. */
+function keepInSight(view) {
+  const screen = main.getBoundingClientRect();
+  const above = screen.top - view.find(".answer").getBoundingClientRect().top;
+  const spare = screen.bottom - view.find(".outcome").getBoundingClientRect().bottom;
+  main.scrollTop -= Math.max(0, Math.min(above, spare));
 }
 
 function save() {
@@ -46,6 +56,7 @@ function setRunning(controller) {
 async function ask(text) {
   const messages = [...messagesOf(views.map((view) => view.turn)), { role: "user", content: text }];
   const turn = newTurn(text, passage.value.trim());
+  passage.classList.add("sent"); // It makes room for the answer.
   const view = add(turn);
   const controller = new AbortController();
   setRunning(controller);
@@ -115,6 +126,8 @@ question.onkeydown = (event) => {
   event.preventDefault();
   if (!running) byId("composer").requestSubmit();
 };
+
+passage.onfocus = () => passage.classList.remove("sent");
 
 byId("clear").onclick = () => {
   running?.abort();

@@ -10,7 +10,7 @@ const WARNINGS = {
   answer_unread: `This server cannot check answers that another model wrote. ${CHECK_IT}`,
   best_of: NO_GUARANTEE,
   content_filter: "The model's content filter ended this answer. Try asking in another way.",
-  cut_off: "This answer was cut off at the length limit. Say “Go on”, or ask for a shorter answer.",
+  cut_off: "This answer was cut off before its end, as it reached the length limit. Ask for a shorter answer, or say “Go on”.",
   failed: "The answer could not be checked. Ask again, with a shorter passage or in a new chat.",
   model_labels: `The checker learned from another model's opinions, ${MAY_BE_OFF}`,
   no_evidence: "There was no passage to check this answer against. Paste one below and ask again.",
