@@ -50,7 +50,7 @@ def url():
     """With no content security policy, so that the page must be safe by itself."""
     app = FastAPI()
     app.get("/")(lambda: FileResponse(FOLDER / "index.html"))
-    app.get("/v1/about")(lambda: {"targets": ["truth", "support"], "log": False, "gate": "omit"})
+    app.get("/v1/about")(lambda: {"targets": ["truth", "support"], "log": True, "gate": "omit"})
     app.get("/v1/models")(lambda: {"data": [{"id": "big"}]})
     app.mount("/page", StaticFiles(directory=FOLDER))
     with in_background(app) as url:
@@ -179,7 +179,11 @@ def test_what_the_gate_held_back_is_listed_with_its_reason(page, ask):
             "A call to refund was held back, because it could not be checked.",
         ]
     )
-    turn = ask("", confidence=None, held_back=[held[0] | {"kind": "answer", "at": 0}])
+    expect(page.get_by_label("Mark as right")).to_be_visible()
+    whole = held[0] | {"kind": "answer", "at": 0}
+    turn = ask("Sorry.", confidence=None, held_back=[whole], warning_codes=["held_back"])
+    expect(turn.get_by_label("Mark as right")).to_be_hidden()
+    turn = ask("", confidence=None, held_back=[whole])
     expect(turn).to_contain_text("An answer was held back")
     expect(turn.locator(".answer")).to_have_text("(No answer.)")
 

@@ -1,7 +1,7 @@
 // The page's controls: asking, stopping, trying again and marking.
 
 import { call, stream } from "./api.js";
-import { isLeftOut, messagesOf, newTurn, receive, restore, store } from "./conversation.js";
+import { isLeftOut, messagesOf, newTurn, receive, restore, store, takesMark } from "./conversation.js";
 import { byId } from "./dom.js";
 import { askForKey, connect, connectOrSayWhyNot, likelyTarget, server } from "./server.js";
 import { TurnView } from "./turn.js";
@@ -73,7 +73,7 @@ async function ask(text) {
       cancelAnimationFrame(frame);
       frame = requestAnimationFrame(() => draw(view));
     });
-    turn.id = server.about?.log ? id : null;
+    turn.id = server.about?.log && takesMark(turn) ? id : null;
     turn.state = "done";
   } catch (error) {
     turn.state = controller.signal.aborted ? "stopped" : "failed";

@@ -54,6 +54,11 @@ export function isLeftOut(turn) {
   return turn.state !== "done" && !turn.text.trim() && !callsOf(turn).length;
 }
 
+/** The log takes no mark for an answer that the reader has not seen whole. */
+export function takesMark({ text, result }) {
+  return Boolean(text) && !result.codes.some((code) => ["held_back", "incomplete"].includes(code));
+}
+
 export function messagesOf(turns) {
   return turns
     .filter((turn) => !isLeftOut(turn))

@@ -46,8 +46,9 @@ export class TurnView {
   }
 
   drawPassage() {
-    const { passage, target, result, sentences } = this.turn;
-    const isChecked = target === "support" && (typeof result?.confidence === "number" || sentences.length > 0);
+    const { passage, target, result, sentences, held_back: held } = this.turn;
+    const scores = [result, ...sentences, ...held];
+    const isChecked = target === "support" && scores.some((one) => typeof one?.confidence === "number");
     const preview = Array.from(passage).slice(0, PREVIEW).join("");
     const lead = isChecked ? "Checked against the passage" : "Sent with the passage";
     this.find(".passage").hidden = !passage;
