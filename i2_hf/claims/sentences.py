@@ -17,11 +17,12 @@ from i2_hf.data.example import Span
 
 _LINE = re.compile(r"\S[^\n]*")
 _SOURCE = r"(?:(?i:doc|document|source|passage|ref)[ :]{0,2}|\^)?\d[\d,–\- ]{0,20}"
-_CITATION = rf"[\[【]{_SOURCE}[\]】](?:\(http[^\s)]*\))?"
+_CITATION = rf"[\[【]{_SOURCE}[\]】](?:\(http[^\s)]{{0,500}}\))?"
 # Closing quotes, brackets, emphasis and citations stay with the sentence that they follow.
 _ENDING = re.compile(rf"([.!?…。！？؟।]+)(?:[\"'”’»」』）)\]*_`]|(?:,? )?{_CITATION}\.?)*")
-_UNFINISHED_CITATION = re.compile(r",? ?[\[【][^\]】]{0,32}$|\(\S*$")
-_NEXT_WORD = re.compile(r"\W*(?:[A-Za-z]{1,12}|\d+|\w)")
+_UNFINISHED_CITATION = re.compile(r",? ?[\[【][^\]】]{0,32}$|\(\S{0,504}$")
+# Each look ahead is bounded, so that the work is linear in the text.
+_NEXT_WORD = re.compile(r"\s*+\W{0,64}+(?:[A-Za-z]{1,12}|\d+|\w)")
 # A line of signs, tags and citations alone, such as a table's rule; or the fence of a code block.
 _MARKUP = re.compile(rf"(?>{_CITATION}|</?\w+(?: \w+=\"[^\"]*\")* ?/?>|[\W_])+|(?:```|~~~)+ ?[\w+#-]*\s*")
 _LETTER = re.compile(r"[^\W\d_]")

@@ -42,6 +42,7 @@ TOKENIZER = tiny.tokenizer()
         ["It lies in (0, 1].", " ", "It is small.", " ", "Sad :( but true.", " ", "Go on."],
         ["It took 1350 lbs. of cargo, 3 oz. of gold and 9 sq. ft. in all.", " ", "It sank."],
         ["it is old.", " ", "it is red."],
+        ["It is old.", " " * 200, "It is red."],
         ["Smith (b. 1900. Leeds) wrote it.", " ", 'He said "Go."', " ", "They went."],
     ],
 )
