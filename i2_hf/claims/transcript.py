@@ -97,12 +97,10 @@ class Transcript:
             return
         piece, waiting = self._undecoded(), len(self.tokens) - len(self._ends)
         self.stopped = self.stops.find_string(self._text[-self._longest_stop :] + piece) is not None
-        if self.stopped or not piece.endswith("\ufffd") or waiting >= _LONGEST_WAIT:
-            # A token without text, such as a lone "▁", anchors no spacing.
-            self._anchor = len(self._ends) if piece else self._anchor
-            self._starts += [len(self._text)] * waiting
-            self._text += piece
-            self._ends += [len(self._text)] * waiting
+        if self.stopped or not piece.endswith("\ufffd"):
+            self._settle(piece, waiting)
+        elif waiting >= _LONGEST_WAIT and piece == (before := self._undecoded(-1)) + self._decode([token]):
+            self._settle(before, waiting - 1)  # The last token may start a character.
 
     @property
     def undecided(self) -> bool:
@@ -159,6 +157,13 @@ class Transcript:
             ]
         return Completion(self.tokens[:end], start, end, self.stopped, (*self.settled, *unsettled))
 
+    def _settle(self, piece: str, tokens: int) -> None:
+        # A token without text, such as a lone "▁", anchors no spacing.
+        self._anchor = len(self._ends) if piece else self._anchor
+        self._starts += [len(self._text)] * tokens
+        self._text += piece
+        self._ends += [len(self._text)] * tokens
+
     def _with_overlap(self, claim: Claim) -> Claim:
         evidence = self.stops.evidence
         if evidence and not evidence.hearsay.isdisjoint(terms(claim.text)):
@@ -182,9 +187,9 @@ class Transcript:
     def _longest_stop(self) -> int:
         return max(map(len, self.stops.strings), default=0)
 
-    def _undecoded(self) -> str:
+    def _undecoded(self, end: int | None = None) -> str:
         known = self._decode(self.tokens[self._anchor : len(self._ends)])
-        return self._decode(self.tokens[self._anchor :])[len(known) :]
+        return self._decode(self.tokens[self._anchor : end])[len(known) :]
 
     def _decode(self, tokens: list[int]) -> str:
         text: str = self.stops.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
