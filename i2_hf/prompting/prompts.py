@@ -5,8 +5,10 @@ stock pipeline then render a question with the same code, and cannot drift apart
 """
 
 import copy
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from string import ascii_uppercase as LETTERS
@@ -157,9 +159,13 @@ class Prompter:
             turn | {"content": self._escaper.escape(turn["content"], by_model=turn["role"] == "assistant")}
             for turn in turns
         ]
+        template = preamble + self.chat_template
         try:
-            return self._apply(escaped, preamble + self.chat_template, i2_formatted=True)
-        except TemplateError as error:
+            # A call's arguments arrive as JSON text. Most templates take a mapping, and a few the text.
+            with suppress(TemplateError, TypeError):
+                return self._apply(list(map(_with_parsed_calls, escaped)), template, i2_formatted=True)
+            return self._apply(escaped, template, i2_formatted=True)
+        except (TemplateError, TypeError) as error:
             where = example.origin or "The question"
             raise DataError(f"{where}: the model's chat template refuses it: {error}") from error
 
@@ -235,6 +241,18 @@ class Prompter:
             messages, chat_template=template, add_generation_prompt=True, tokenize=False, **variables
         )
         return text
+
+
+def _with_parsed_calls(turn: Message) -> Message:
+    parsed = copy.deepcopy(turn)
+    for call in parsed.get("tool_calls") or ():
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if isinstance(function, dict) and isinstance(text := function.get("arguments"), str):
+            try:
+                function["arguments"] = dict(json.loads(text or "{}"))
+            except (ValueError, TypeError):  # A model may have written anything.
+                function["arguments"] = {"arguments": text}
+    return parsed
 
 
 def main_task(prompts: Mapping[str, PromptSettings] | None) -> str | None:
