@@ -190,7 +190,7 @@ class ModelOptions:
             settings["quantization_config"] = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
         return settings
 
-    def load_probe(self, probe: str, model: str | None = None) -> "i2_hf.InternalInspectorForCausalLM":
+    def load_probe(self, probe: str, model: Any = None) -> "i2_hf.InternalInspectorForCausalLM":
         return i2_hf.InternalInspectorForCausalLM.from_pretrained(
             locate_probe(probe), model, **self.settings()
         )

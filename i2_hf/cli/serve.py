@@ -1,16 +1,24 @@
 """`serve`."""
 
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from i2_hf.cli.options import Evidence, ModelOptions, OtherModel, Probe, grouped
+import i2_hf
+from i2_hf.cli.options import Evidence, ModelOptions, OtherModel, grouped, in_panel, locate_probe
 from i2_hf.cli.printing import note
 from i2_hf.errors import MissingExtraError, SettingError
-from i2_hf.serving.settings import KEY_VARIABLE, UPSTREAM_KEY_VARIABLE, Settings, UpstreamSettings
+from i2_hf.serving.settings import (
+    KEY_VARIABLE,
+    UPSTREAM_KEY_VARIABLE,
+    GateSettings,
+    Settings,
+    UpstreamSettings,
+)
 from i2_hf.serving.turn_log import TurnLog
 
 
@@ -21,7 +29,9 @@ def _limit(text: str) -> Any:
 @grouped
 def serve(
     *,
-    probe: Probe,
+    probe: Annotated[
+        list[str], Option(help="A probe's folder, Hub id or name. Give it twice, for truth and for support.")
+    ],
     host: Annotated[str, Option(help=f"0.0.0.0 lets others in, and needs {KEY_VARIABLE}.")] = "127.0.0.1",
     no_key: Annotated[bool, Option("--no-key", help="Let other machines in without a key.")] = False,
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free one.")] = 8000,
@@ -32,6 +42,16 @@ def serve(
     forward_key: Annotated[bool, Option("--forward-key", help="Send each caller's key upstream.")] = False,
     log: Annotated[
         Path | None, Option(help="Add each turn and its feedback to this file, for `fit`.", metavar="FILE")
+    ] = None,
+    gate: Annotated[
+        Literal["omit", "message", "retry"] | None,
+        in_panel(
+            "Gate", "Send nothing that fails its check: leave it out, send a set message, or try again."
+        ),
+    ] = None,
+    gate_message: Annotated[str | None, in_panel("Gate", "The set message.", metavar="TEXT")] = None,
+    gate_retries: Annotated[
+        int | None, in_panel("Gate", f"Before the message; {GateSettings.retries} by default.", min=1, max=16)
     ] = None,
     evidence: Evidence = None,
     max_new_tokens: Annotated[
@@ -56,12 +76,17 @@ def serve(
         raise SettingError("--forward-key goes with --upstream.")
     if (max_new_tokens or cache_tokens) and upstream is not None:
         raise SettingError("--max-new-tokens and --cache-tokens do not go with --upstream, which writes.")
+    if (gate_message and gate not in ("message", "retry")) or (gate_retries and gate != "retry"):
+        raise SettingError("--gate-message goes with --gate message or retry, and --gate-retries with retry.")
     from i2_hf.serving import server
     from i2_hf.storage.protection import check_file
 
     remote = None
     if upstream is not None:
         remote = UpstreamSettings(upstream, _secret(UPSTREAM_KEY_VARIABLE), forward_key)
+    gating = gate and GateSettings(
+        gate, gate_message or GateSettings.message, gate_retries or GateSettings.retries
+    )
     with server.bind(host, port) as bound:
         if not (server.is_loopback(bound) or _secret(KEY_VARIABLE) or no_key):
             raise SettingError(
@@ -69,11 +94,11 @@ def serve(
                 "must send, or pass --no-key if it is meant to be open."
             )
         settings = Settings(
-            name=Path(probe).resolve().name if Path(probe).exists() else probe,
             key=_secret(KEY_VARIABLE),
             loopback=server.is_loopback(bound),
             upstream=remote,
-            log=TurnLog(check_file(log, models=[probe, model])) if log else None,
+            gate=gating,
+            log=TurnLog(check_file(log, models=[*probe, model])) if log else None,
             evidence=evidence,
             max_new_tokens=max_new_tokens,
             max_context=max_context,
@@ -83,17 +108,42 @@ def serve(
         )
         from i2_hf.serving.app import create_app
 
-        inspector = loading.load_probe(probe, model)
+        name, inspector, support = _load(probe, model, loading)
+        settings = replace(settings, name=Path(name).resolve().name if Path(name).exists() else name)
         if upstream and not (inspector.config.training or {}).get("writers"):
             note(
                 "This probe was trained on its own model's answers. If the upstream is quantised or is "
                 "another model, run `i2-hf calibrate` on the upstream's answers."
             )
-        app = create_app(inspector, settings)
+        app = create_app(inspector, settings, support)
         bound.listen()
         url = server.url_of(bound)
         note(f"Serving {settings.name} at {url}/v1, with a page at {url}/. Ctrl-C ends.")
         server.run(app, bound)
+
+
+def _load(
+    names: list[str], model: str | None, loading: ModelOptions
+) -> tuple[str, "i2_hf.InternalInspectorForCausalLM", "i2_hf.InternalInspectorForCausalLM | None"]:
+    """The name of the probe whose model writes, that probe, and any second one, which checks support."""
+    from i2_hf.backends.identity import difference
+    from i2_hf.runtime.checkpoints import Checkpoint
+    from i2_hf.storage.folder import SavedProbe
+
+    if len(names) == 1:
+        return names[0], loading.load_probe(names[0], model), None
+    configs = {name: SavedProbe(locate_probe(name)).config() for name in names}
+    records = [configs[name].training for name in names]
+    targets = ["support" if record and record["target"] == "support" else "truth" for record in records]
+    if sorted(targets) != ["support", "truth"]:
+        raise SettingError(
+            f"Give one probe for truth and one for support. These are for {', '.join(targets)}."
+        )
+    name, other = names if targets[0] == "truth" else reversed(names)
+    chat, wanted = loading.load_probe(name, model), configs[other]
+    same_files = not model and Checkpoint.recorded_in(wanted) == Checkpoint.recorded_in(chat.config)
+    same_weights = wanted.language_model and not difference(wanted.language_model, chat.language_model)
+    return name, chat, loading.load_probe(other, chat.language_model if same_files or same_weights else None)
 
 
 def _secret(variable: str) -> str | None:

@@ -21,7 +21,7 @@ from i2_hf.probe.record import Scaling
 
 # An empty answer is wrong, whatever the states say: its confidence is 0, and it ranks last.
 EMPTY_SCORE = -1e9
-_FLAGGED_BELOW = 0.5  # until a threshold is certified
+FLAGGED_BELOW = 0.5  # until a threshold is certified
 _BATCH_ROWS = 64
 
 
@@ -114,7 +114,7 @@ class Scorer:
             rows = (kinds == kind) & ~is_empty
             confidence[rows] = self._calibrated(kind, logit[rows])
         threshold = self.config.abstention
-        flagged = logit <= threshold["logit"] if threshold else confidence < _FLAGGED_BELOW
+        flagged = logit <= threshold["logit"] if threshold else confidence < FLAGGED_BELOW
         return ClaimScores(logit, confidence, flagged, table[:, 1].astype(np.int64), table[:, 2:])
 
     @torch.no_grad()

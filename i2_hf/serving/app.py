@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,33 +14,39 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.engines import open_engine
 from i2_hf.inference.outputs import confidence_fields
-from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
-from i2_hf.serving.completions import OWN_ID, Completions
+from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.serving.checker import Checker
+from i2_hf.serving.completions import Completions
+from i2_hf.serving.gate import Gate
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.middleware import AdmissionMiddleware
 from i2_hf.serving.monitoring import Metrics
-from i2_hf.serving.protocol import Feedback, ScoreRequest
+from i2_hf.serving.protocol import Feedback, ScoredItem, ScoreRequest
+from i2_hf.serving.recorder import Recorder
 from i2_hf.serving.request_parser import RequestParser
 from i2_hf.serving.settings import Settings
+from i2_hf.serving.turn_log import OWN_ID, Turn
 from i2_hf.serving.upstream import Upstream, open_client
-from i2_hf.serving.worker import BROKEN, Worker
+from i2_hf.serving.worker import BROKEN, Query, Worker
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 
 
-def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastAPI:
-    reader = model.reader
-    backend = BatchBackend(reader, statistics=model.config.token_statistics)
-    answerer = answerer_of(model, settings.max_new_tokens, backend)
+def create_app(
+    model: InternalInspectorForCausalLM,
+    settings: Settings,
+    support: InternalInspectorForCausalLM | None = None,
+) -> FastAPI:
+    """`model` writes. A second probe, for `support`, checks the turns that have evidence."""
     tokens = settings.cache_tokens or settings.max_context
-    engine, decoder = ("upstream", None) if settings.upstream else open_engine(reader, tokens)
-    parser = RequestParser(model, answerer, settings)
-    worker = Worker(answerer, decoder)
-    metrics = Metrics()
+    engine, decoder = ("upstream", None) if settings.upstream else open_engine(model.reader, tokens)
+    worker, metrics = Worker(decoder), Metrics()
+    parsers = {one.assessor.target: RequestParser(one, settings) for one in (model, support) if one}
+    checker, recorder = Checker(parsers, worker), Recorder(metrics, settings.log)
+    gate = Gate(settings.gate, recorder, checker.is_flagged)
     metrics.load.set_function(lambda: worker.load)
     client = open_client()
 
@@ -57,35 +64,38 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
         responses={"4XX": {"description": "An `error` object, as OpenAI's."}},
         docs_url=None,  # These two pages load their scripts from another host.
         redoc_url=None,
+        telemetry={
+            "auto_configure": True,
+            "operation_spans": False,
+            "metrics": False,
+            "logs": False,  # They would quote a faulty request.
+            "exclude": lambda scope: not scope["path"].startswith("/v1/"),
+        },
     )
     app.add_middleware(AdmissionMiddleware, settings, metrics)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, lambda _, error: api_error(error).response())
 
-    writer: Upstream | Completions
-    if settings.upstream:
-        writer = Upstream(settings.upstream, client, parser, worker, metrics, settings.log)
-    else:
-        writer = Completions(settings.name, reader.model.name_or_path, parser, worker, metrics, settings.log)
-        app.get("/v1/models/{name:path}")(writer.model)
-    app.post("/v1/chat/completions")(writer.create)
-    app.get("/v1/models")(writer.models)
-
     @app.get("/v1/about")
     async def about() -> Response:
         """What a client needs to explain the numbers."""
-        return json_response({"targets": [answerer.assessor.target], "log": bool(settings.log), "gate": None})
+        mode = settings.gate and settings.gate.mode
+        return json_response({"targets": list(parsers), "log": bool(settings.log), "gate": mode})
+
+    def scored(item: ScoredItem, origin: str) -> Query:
+        return checker.parser_for(item.row(), origin).scored(item, origin)
 
     @app.post("/v1/score")
     async def score(body: ScoreRequest) -> Response:
         """Score answers that were written elsewhere."""
-        items = enumerate(body.data)
-        queries = await asyncio.to_thread(lambda: [parser.scored(item, f"data.{n}") for n, item in items])
+        turn = Turn({}, head={"model": settings.name})
+        # One at a time, so that the work ends when its caller hangs up.
+        queries = [await asyncio.to_thread(scored, item, f"data.{n}") for n, item in enumerate(body.data)]
         answers = await worker.answers(queries)
-        for answer in answers:
-            metrics.count(answer)
+        for number, answer in enumerate(answers):
+            recorder.observe(replace(turn, prompt=body.data[number].row()), number, answer, (), "score")
         data = [{"index": number, **confidence_fields(answer)} for number, answer in enumerate(answers)]
-        tokens = sum(request.size for _, request in queries)
+        tokens = sum(query.request.size for query in queries)
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return json_response({"object": "list", "model": settings.name, "data": data, "usage": usage})
 
@@ -97,8 +107,22 @@ def create_app(model: InternalInspectorForCausalLM, settings: Settings) -> FastA
         # Another replica may have written the turn, so only the form of its id can be checked.
         if not settings.upstream and not OWN_ID.fullmatch(body.id):
             raise ApiError(404, "`id` is not that of a completion from this server.", "unknown_id", "id")
+        if not settings.log.takes_mark(body.id, body.choice):
+            message = "That answer takes no mark: it was held back or broken off, or there is no such choice."
+            raise ApiError(404, message, "unknown_choice", "choice")
         settings.log.add_feedback(body.id, body.choice, body.correct)
         return json_response({"object": "feedback", **body.model_dump()})
+
+    if settings.upstream:
+        upstream = Upstream(settings.upstream, client, checker, gate)
+        app.post("/v1/chat/completions")(upstream.create)
+        methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+        app.add_api_route("/v1/{route:path}", upstream.forward, methods=methods, include_in_schema=False)
+    else:
+        completions = Completions(settings.name, model.reader.model.name_or_path, checker, gate)
+        app.post("/v1/chat/completions")(completions.create)
+        app.get("/v1/models")(completions.models)
+        app.get("/v1/models/{name:path}")(completions.model)
 
     @app.get("/health")
     async def health() -> Response:

@@ -1,27 +1,23 @@
 """Chat completions that our own engine writes."""
 
 import asyncio
-import re
 import secrets
-import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from fastapi import Response
-from fastapi.responses import StreamingResponse
 
 from i2_hf.inference.best_of import best_of
-from i2_hf.inference.outputs import confidence_fields
 from i2_hf.probe.caveats import Caveat, Voids
-from i2_hf.serving import protocol
-from i2_hf.serving.http_errors import ApiError, api_error, json_response
-from i2_hf.serving.monitoring import Metrics
+from i2_hf.serving.checker import Checker, Draft
+from i2_hf.serving.gate import Gate, retried
+from i2_hf.serving.http_errors import ApiError
 from i2_hf.serving.protocol import ChatRequest, Json
-from i2_hf.serving.request_parser import RequestParser
-from i2_hf.serving.turn_log import Turn, TurnLog
-from i2_hf.serving.worker import Query, Update, Worker
+from i2_hf.serving.replies import respond
+from i2_hf.serving.turn_log import Turn, new_id
+from i2_hf.serving.worker import Query, Update
 
-OWN_ID = re.compile("chatcmpl-[0-9a-f]{32}")
 _NO_TEMPERATURE = Caveat(
     "Without a `temperature`, decoding is greedy: top_p changes nothing, and all choices are alike.",
     "no_temperature",
@@ -33,10 +29,8 @@ _NO_TEMPERATURE = Caveat(
 class Completions:
     name: str  # for clients
     writer: str  # for the log
-    parser: RequestParser
-    worker: Worker
-    metrics: Metrics
-    log: TurnLog | None
+    checker: Checker
+    gate: Gate
 
     async def models(self) -> Json:
         return {"object": "list", "data": [await self.model(self.name)]}
@@ -47,71 +41,56 @@ class Completions:
         return {"id": name, "object": "model", "created": 0, "owned_by": "i2-hf"}
 
     async def create(self, body: ChatRequest) -> Response:
-        queries = await asyncio.to_thread(self.parser.chat, body, secrets.randbits(63))
-        turn = Turn(f"chatcmpl-{secrets.token_hex(16)}", body.row(), self.writer, body.temperature or 0)
-        head = {"id": turn.id, "created": int(time.time()), "model": self.name}
-        updates, prompt_tokens = self._updates(body, queries, turn), len(queries[0].request.prompt)
-        if body.stream:
-            chunks = _chunks(body, head | {"object": "chat.completion.chunk"}, updates, prompt_tokens)
-            return StreamingResponse(chunks, headers=protocol.STREAM_HEADERS, media_type="text/event-stream")
+        seed = secrets.randbits(63)
+        first = await asyncio.to_thread(self.checker.writer.chat, body, seed)
+        turn = Turn(body.row(), body.temperature or 0, self.writer)
+        turn.head |= {"id": new_id(), "model": self.name}
 
-        last = sorted([update async for update in updates], key=lambda update: update.number)
-        choices = [_choice(u, {"message": {"role": "assistant", "content": u.text}}) for u in last]
-        usage = _usage(prompt_tokens, sum(update.tokens for update in last))
-        return json_response(head | {"object": "chat.completion", "choices": choices, "usage": usage})
+        async def attempt(tried: int) -> AsyncIterator[Update]:
+            queries = first
+            if tried:
+                settings = {"temperature": body.temperature or 0, "seed": body.seed}
+                again = body.model_copy(update={"seed": seed + tried} | retried(settings, tried))
+                queries = await asyncio.to_thread(self.checker.writer.chat, again, seed)
+                turn.temperature = 0 if body.samples else again.temperature or 0
+            async for update in self._checked(body, turn, queries):
+                if update.answer and body.temperature is None and (body.n > 1 or body.top_p < 1):
+                    warnings = (*update.answer.warnings, _NO_TEMPERATURE)
+                    update = update._replace(answer=replace(update.answer, warnings=warnings))
+                yield update
 
-    async def _updates(self, body: ChatRequest, queries: list[Query], turn: Turn) -> AsyncIterator[Update]:
-        notes = (_NO_TEMPERATURE,) if body.temperature is None and (body.n > 1 or body.top_p < 1) else ()
-        updates = self._best(queries) if body.samples else self.worker.updates(queries, body.stream)
-        async for update in updates:
-            if answer := update.answer:
-                answer = replace(answer, warnings=answer.warnings + notes)
-                self.metrics.count(answer)
-                if self.log:
-                    self.log.add_turn(turn, update.number, answer, update.thinking)
-            yield update._replace(answer=answer)
+        updates = self.gate.updates(turn, attempt)
+        return await respond(turn, updates, body.stream, body.stream_options.include_usage)
 
-    async def _best(self, queries: list[Query]) -> AsyncIterator[Update]:
-        updates = await self.worker.finished(queries)
-        best = best_of(
-            [update.answer for update in updates if update.answer], self.parser.answerer.assessor.scorer
-        )
-        winner = next(update for update in updates if update.text == best.text)
-        yield Update(
-            0, best.text, best.sentences or [], best, sum(u.tokens for u in updates), winner.thinking
-        )
+    async def _checked(self, body: ChatRequest, turn: Turn, queries: list[Query]) -> AsyncIterator[Update]:
+        streams = body.stream and not body.samples
+        parser = await asyncio.to_thread(self.checker.parser_for, turn.prompt)
+        updates = self._written(turn, queries, streams)
+        if parser is not self.checker.writer:
+            drafts: dict[int, Draft] = defaultdict(Draft)
+            early = self.gate.by_sentence
+            updates = self.checker.follow(turn, drafts, _fill(drafts, updates), streams, early)
+        if body.samples:
+            last = sorted([update async for update in updates], key=lambda update: update.number)
+            best = best_of([one.answer for one in last if one.answer], parser.answerer.assessor.scorer)
+            winner = next(update for update in last if update.text == best.text)
+            yield winner._replace(number=0, answer=best)
+        else:
+            async for update in updates:
+                yield update
 
-
-async def _chunks(
-    body: ChatRequest, head: Json, updates: AsyncIterator[Update], prompt_tokens: int
-) -> AsyncIterator[bytes]:
-    def chunk(update: Update, delta: Json) -> bytes:
-        return protocol.event(head | {"choices": [_choice(update, {"delta": delta})]})
-
-    for number in range(body.n):
-        yield chunk(Update(number, ""), {"role": "assistant", "content": ""})
-    tokens = 0
-    try:
-        async for update in updates:
-            tokens += update.tokens
-            yield chunk(update, {"content": update.text} if update.text else {})
-    except Exception as error:  # The status has gone out, so OpenAI's clients look for this event.
-        yield protocol.event(api_error(error).body)
-        return
-    if body.stream_options.include_usage:
-        yield protocol.event(head | {"choices": [], "usage": _usage(prompt_tokens, tokens)})
-    yield protocol.END_OF_STREAM
+    async def _written(self, turn: Turn, queries: list[Query], streams: bool) -> AsyncIterator[Update]:
+        prompt = len(queries[0].request.prompt)
+        turn.usage.update(prompt_tokens=prompt, total_tokens=prompt)
+        async for update in self.checker.worker.updates(queries, streams):
+            turn.usage.update(completion_tokens=update.tokens, total_tokens=update.tokens)
+            yield update
 
 
-def _choice(update: Update, content: Json) -> Json:
-    answer, ended = update.answer, update.sentences
-    choice = {"index": update.number, **content, "logprobs": None, "finish_reason": None}
-    if answer is None:
-        return protocol.with_fields(choice, protocol.sentence_fields(ended) if ended else {})
-    choice["finish_reason"] = "length" if answer.truncated else "stop"
-    unsent = {} if answer.sentences is None else protocol.sentence_fields(ended)
-    return protocol.with_fields(choice, confidence_fields(answer) | unsent)
-
-
-def _usage(prompt: int, completion: int) -> Json:
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+async def _fill(drafts: dict[int, Draft], updates: AsyncIterator[Update]) -> None:
+    async for update in updates:
+        draft = drafts[update.number]
+        draft.written += update.text
+        if update.answer:
+            draft.finished, draft.truncated = True, update.answer.truncated
+            draft.calls = dict(enumerate(update.calls))

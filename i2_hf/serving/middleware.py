@@ -15,8 +15,8 @@ from i2_hf.serving.http_errors import ApiError, api_error
 from i2_hf.serving.monitoring import Metrics
 from i2_hf.serving.settings import KEY_VARIABLE, Settings
 
-_QUEUED = ("/v1/chat/completions", "/v1/score")
-_TIMED = (*_QUEUED, "/v1/models", "/v1/feedback")
+_NOT_QUEUED = ("/v1/about", "/v1/models", "/v1/feedback")
+_TIMED = ("/v1/chat/completions", "/v1/score", "/v1/models", "/v1/feedback")
 _HUNG_UP = 499  # nginx's status for it
 
 
@@ -42,7 +42,7 @@ class AdmissionMiddleware:
             self._check_caller(path, Headers(scope=scope))
             body = await self._read_body(Request(scope, receive))
             async with AsyncExitStack() as cleanup:
-                if path in _QUEUED:
+                if path.startswith("/v1/") and path not in _NOT_QUEUED:
                     self._take_slot(cleanup)
                 scope["state"] = {**scope.get("state", {}), "cleanup": cleanup}
                 await self._run_until_hang_up(scope, body, receive, sending)

@@ -28,6 +28,7 @@ class Metrics:
         self._confidence = Histogram("i2_hf_confidence", "Of answers.", buckets=_TENTHS, registry=registry)
         self._abstained = Counter("i2_hf_abstained", "Answers under the threshold.", registry=registry)
         self._unscored = Counter("i2_hf_unscored", "Answers without a confidence.", registry=registry)
+        self.held_back = Counter("i2_hf_held_back", "By the gate.", ["kind", "reason"], registry=registry)
         self._recent: deque[bool] = deque(maxlen=_RECENT_ANSWERS)
         Gauge(
             "i2_hf_unfamiliar_share",

@@ -1,13 +1,12 @@
 """The bodies of requests, and our fields in a reply."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from i2_hf.claims.sentences import Sentence
+from i2_hf.serving.turn_log import LONGEST_ID
 
 Json = dict[str, Any]
 
@@ -15,21 +14,25 @@ MAX_CHOICES, MAX_SCORED, _MAX_STOPS, _LONGEST_STOP = 16, 256, 16, 256
 END_OF_STREAM = b"data: [DONE]\n\n"
 STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # Or nginx would hold it back.
 
-# Options of OpenAI's that we lack, each with the values that ask for nothing.
+# Options of OpenAI's and vLLM's that we lack, each with the values that ask for nothing.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "logit_bias": ({},),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "tools": ([],),
-    "tool_choice": ("none",),
-    "parallel_tool_calls": (False,),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs", "min_p", "min_tokens"), (0,)),
+    **dict.fromkeys(("repetition_penalty", "repeat_penalty", "length_penalty", "best_of"), (1,)),
+    **dict.fromkeys(("logprobs", "store", "echo", "ignore_eos", "continuous_usage_stats"), (False,)),
+    **dict.fromkeys(("logit_bias", "chat_template_kwargs", "tools", "functions"), ({}, [])),
+    "top_k": (0, -1),
+    "tool_choice": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "service_tier": ("auto", "default"),
-    "store": (False,),
+    "verbosity": ("medium",),
 }
+# No value of these changes the answer.
+_IGNORED = (
+    *("metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+    *("include_obfuscation", "parallel_tool_calls"),
+)
+_SYSTEM_ROLES = ("system", "developer")
 
 
 def _as_list(value: object) -> object:
@@ -65,13 +68,17 @@ class _Body(BaseModel):
     def _without_unset(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        return {name: value for name, value in body.items() if value not in (None, *_NEUTRAL.get(name, ()))}
+        return {
+            name: value
+            for name, value in body.items()
+            if name not in _IGNORED and value not in (None, *_NEUTRAL.get(name, ()))
+        }
 
 
 class Message(_Body):
     model_config = ConfigDict(extra="allow")  # A chat template may read more, such as `tool_calls`.
 
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[str, BeforeValidator(_text_of_parts, json_schema_input_type=str | list[Json])] = ""
 
 
@@ -81,8 +88,8 @@ class StreamOptions(_Body):
 
 class _Prompted(_Body):
     def row(self) -> Json:
-        """What was asked, as a row of a data file has it. The log keeps just this."""
-        return self.model_dump(include={"question", "messages", "context", "choices"}, exclude_unset=True)
+        given = self.model_dump(exclude_unset=True)
+        return asked(given) | {name: given[name] for name in ("question", "choices") if name in given}
 
 
 class ChatRequest(_Prompted):
@@ -107,7 +114,8 @@ class ChatRequest(_Prompted):
             raise ValueError(
                 "`samples` draws as the probe was trained, so leave out n, temperature and top_p"
             )
-        if self.messages[-1].role not in ("user", "tool"):
+        roles = [message.role for message in self.messages if message.role not in _SYSTEM_ROLES]
+        if roles[-1:] in ([], ["assistant"]):
             raise ValueError("`messages` must end with the user's turn. /v1/score takes a finished answer")
         return self
 
@@ -136,21 +144,49 @@ class ScoreRequest(_Body):
 class Feedback(BaseModel):
     model_config = _Body.model_config
 
-    id: str = Field(min_length=1, max_length=256, description="The completion's.")
+    id: str = Field(min_length=1, max_length=LONGEST_ID, description="The completion's.")
     choice: Annotated[int, BeforeValidator(lambda choice: choice or 0)] = Field(0, ge=0)
     correct: bool | None = Field(description="A null takes the mark back.")
 
 
-def sentence_fields(sentences: Sequence[Sentence]) -> Json:
-    return {"sentences": list(map(asdict, sentences))}
+@dataclass(frozen=True)
+class HeldBack:
+    """What the gate did not send. It quotes none of it."""
+
+    kind: str
+    at: int  # in the content that was sent
+    name: str | None  # of a tool
+    confidence: float | None
+    reason: str
+
+
+def asked(body: Json) -> Json:
+    """What a request asks, as a row of a data file has it. The log keeps just this."""
+    row = {name: body[name] for name in ("messages", "context") if body.get(name)}
+    turns = objects(body.get("messages"))
+    question = max((n for n, turn in enumerate(turns) if turn.get("role") == "user"), default=len(turns))
+    # Many chat templates take a system message only at the start, so a late one joins that.
+    if any(turn.get("role") in _SYSTEM_ROLES for turn in turns[question:]):
+        system = [turn.get("content") for turn in turns if turn.get("role") in _SYSTEM_ROLES]
+        merged = {"role": "system", "content": [part for content in system for part in parts(content)]}
+        row["messages"] = [merged, *(turn for turn in turns if turn.get("role") not in _SYSTEM_ROLES)]
+    return row
+
+
+def parts(content: object) -> list[object]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+
+
+def objects(listed: Any) -> list[Json]:
+    return listed if isinstance(listed, list) and all(isinstance(item, dict) for item in listed) else []
 
 
 def with_fields(choice: Json, fields: Json) -> Json:
     """They stand in `logprobs` as well, which is all that LangChain keeps of a choice."""
-    if not fields:
-        return choice
     logprobs = choice.get("logprobs") or {"content": [], "refusal": None}
-    return choice | fields | {"logprobs": logprobs | fields}
+    if fields and isinstance(logprobs, dict):
+        return choice | fields | {"logprobs": logprobs | fields}
+    return choice | fields
 
 
 def event(body: Json) -> bytes:

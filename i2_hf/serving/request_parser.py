@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from i2_hf.backends.requests import Request, Write
+from i2_hf.backends.batched import BatchBackend
+from i2_hf.backends.requests import Write
 from i2_hf.data import values
 from i2_hf.data.example import Example
 from i2_hf.data.loading import as_examples, evidence_roles
 from i2_hf.errors import ContextError, DataError
-from i2_hf.inference.answering import Answerer
 from i2_hf.inference.request_builder import samplings
 from i2_hf.modeling import InternalInspectorForCausalLM, answerer_of
 from i2_hf.serving.protocol import ChatRequest, ScoredItem
@@ -17,8 +17,12 @@ from i2_hf.serving.worker import Query
 
 
 class RequestParser:
-    def __init__(self, model: InternalInspectorForCausalLM, answerer: Answerer, settings: Settings) -> None:
-        self.answerer = answerer
+    """For one probe."""
+
+    def __init__(self, model: InternalInspectorForCausalLM, settings: Settings) -> None:
+        backend = BatchBackend(model.reader, statistics=model.config.token_statistics)
+        self.answerer, self.config = answerer_of(model, settings.max_new_tokens, backend), model.config
+        self._max_context = settings.max_context
         self._context = min(settings.max_context, model.reader.context_length or settings.max_context)
         self._evidence = evidence_roles(settings.evidence)
         self._tasks = list(model.config.prompts or ())
@@ -26,9 +30,15 @@ class RequestParser:
 
     def example(self, row: Mapping[str, object], origin: str = "The request") -> Example:
         try:
-            return replace(as_examples(row, self._tasks, self._evidence)[0], origin=origin)
+            example = replace(as_examples(row, self._tasks, self._evidence)[0], origin=origin)
         except DataError as error:
             raise DataError(str(error).replace("Question 1", origin)) from error
+        self._check_length_first(example)
+        return example
+
+    def user_turn(self, row: Mapping[str, object]) -> str:
+        example = self.example(row)
+        return self._builder.prompter(example.task).prompt.user_turn(example)
 
     def chat(self, body: ChatRequest, seed: int) -> list[Query]:
         """One for each choice, or with `samples` the greedy answer and then those."""
@@ -40,7 +50,7 @@ class RequestParser:
         most = min(limits) if limits else max(1, min(usual, self._context - len(request.prompt)))
         stops = replace(request.stops, strings=(*request.stops.strings, *body.stop))
         request = replace(request, max_new_tokens=most, stops=stops)
-        self._check_size(example, request)
+        self._check_size(example, len(request.prompt), request.size, self._context)
 
         if body.samples:
             wanted = [None, *self.answerer.samplings(example, body.samples, body.seed or 0)]
@@ -49,7 +59,7 @@ class RequestParser:
             wanted = [replace(sampling, top_p=body.top_p) for sampling in drawn]
         else:
             wanted = [None] * body.n
-        return [Query(example, replace(request, sampling=sampling)) for sampling in wanted]
+        return [Query(example, replace(request, sampling=sampling), self.answerer) for sampling in wanted]
 
     def scored(self, item: ScoredItem, origin: str) -> Query:
         example = self.example(item.row(), origin)
@@ -61,14 +71,22 @@ class RequestParser:
 
     def replay(self, example: Example, response: str) -> Query:
         example = replace(example, response=values.text(response))
+        self._check_length_first(example)
         request = self._builder.request(example)
-        self._check_size(example, request)
-        return Query(example, request)
+        self._check_size(example, len(request.prompt), request.size, self._context)
+        return Query(example, request, self.answerer)
 
-    def _check_size(self, example: Example, request: Request) -> None:
-        if request.size > self._context:
+    def _check_length_first(self, example: Example) -> None:
+        """Counting tokens costs far less than finding the evidence and the claims."""
+        prompter = self._builder.prompter(example.task)
+        prompt = len(prompter.encode(example))
+        answer = len(prompter.encode_answer(example, example.response)) if example.response else 0
+        self._check_size(example, prompt, prompt + answer, self._max_context)
+
+    def _check_size(self, example: Example, prompt: int, total: int, most: int) -> None:
+        if total > most:
             raise ContextError(
-                f"{example.origin} has {len(request.prompt):,} tokens and its answer up to "
-                f"{request.size - len(request.prompt):,}, but this server's context holds {self._context:,}. "
+                f"{example.origin} has {prompt:,} tokens and its answer up to {total - prompt:,}, "
+                f"but this server's context holds {self._context:,}. "
                 "Shorten the messages or the passages, or lower max_tokens."
             )

@@ -1,5 +1,6 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import signal
 import socket
 from collections.abc import Iterator
@@ -9,11 +10,29 @@ from threading import Thread
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from i2_hf.errors import SettingError
 
 # Longer than a load balancer keeps an idle connection, so that it never sends into one that we close.
 _KEEP_ALIVE_SECONDS = 75
+_UNREAD_SECONDS = 30
+
+
+class _Connection(H11Protocol):
+    """Drops a caller who stops reading. That would hold its slot, and a shutdown, for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(0)  # Closing waits for any unsent byte, too.
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._drop = self.loop.call_later(_UNREAD_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._drop.cancel()
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -64,6 +83,7 @@ def in_background(app: ASGIApp) -> Iterator[str]:
 
 
 def _server(app: ASGIApp) -> uvicorn.Server:
-    return uvicorn.Server(
-        uvicorn.Config(app, log_level="warning", access_log=False, timeout_keep_alive=_KEEP_ALIVE_SECONDS)
+    config = uvicorn.Config(
+        app, http=_Connection, log_level="warning", access_log=False, timeout_keep_alive=_KEEP_ALIVE_SECONDS
     )
+    return uvicorn.Server(config)

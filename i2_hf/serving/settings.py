@@ -1,6 +1,7 @@
 """How the server is run. It checks itself, and imports nothing slow, so a mistake shows at once."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import urlsplit
 
 from i2_hf.errors import SettingError
@@ -26,13 +27,24 @@ class UpstreamSettings:
         if self.key and self.forward_key:
             raise SettingError(f"Pass --forward-key or set {UPSTREAM_KEY_VARIABLE}, but not both.")
 
-    def address(self, route: str) -> str:
+    def address(self, route: str, query: str) -> str:
         url = urlsplit(self.url)
         base = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        return url._replace(path=f"{base}/{route}").geturl()
+        return url._replace(path=f"{base}/{route}", query="&".join(filter(None, [url.query, query]))).geturl()
 
     def authorization(self, callers: str | None) -> str | None:
         return callers if self.forward_key else self.key and f"Bearer {self.key}"
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    mode: Literal["omit", "message", "retry"]
+    message: str = "I can't give a reliable answer to that."
+    retries: int = 2
+
+    @property
+    def attempts(self) -> int:
+        return 1 + self.retries if self.mode == "retry" else 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Settings:
     key: str | None = field(default=None, repr=False)
     loopback: bool = True  # whether only this machine can connect
     upstream: UpstreamSettings | None = None
+    gate: GateSettings | None = None
     log: TurnLog | None = None
     evidence: str | None = None  # the role of the messages that hold the passages
     max_new_tokens: int | None = None

@@ -1,13 +1,12 @@
-"""Chat completions that another server writes. They pass through, and we add the confidence."""
+"""Requests that another server answers. They pass through, and we add a chat completion's confidence."""
 
 import asyncio
 import json
 import re
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from urllib.parse import quote
 
 import httpx
 from fastapi import Request, Response
@@ -15,49 +14,31 @@ from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter, ValidationError
 
 from i2_hf.errors import DataError
-from i2_hf.inference.outputs import Answer, confidence_fields
-from i2_hf.probe.caveats import TOOL_CALL, Caveat, Voids
+from i2_hf.inference.outputs import confidence_fields
 from i2_hf.serving import protocol
+from i2_hf.serving.checker import Checker
+from i2_hf.serving.gate import Gate, retried
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
-from i2_hf.serving.monitoring import Metrics
 from i2_hf.serving.protocol import Json
-from i2_hf.serving.request_parser import RequestParser
+from i2_hf.serving.replies import respond
 from i2_hf.serving.settings import UPSTREAM_KEY_VARIABLE, UpstreamSettings
-from i2_hf.serving.turn_log import Turn, TurnLog
-from i2_hf.serving.worker import Worker
+from i2_hf.serving.turn_log import Turn, new_id
+from i2_hf.serving.upstream_reply import UpstreamReply, choices_of, events, json_object
+from i2_hf.serving.worker import Update
 
 # Only these go upstream: any other header might hold a credential that was meant for us.
-_SENT = re.compile("accept|user-agent|openai-.*|idempotency-key|x-request-id|traceparent|tracestate")
+_SENT = re.compile(
+    "accept|content-type|user-agent|openai-.*|idempotency-key|x-request-id|traceparent|tracestate"
+)
 # These describe the upstream's connection or its own site, and not the reply.
 _NOT_RETURNED = re.compile(
     "connection|keep-alive|transfer-encoding|content-length|content-encoding|date|server|set-cookie|etag"
     "|alt-svc|strict-transport-security|access-control-.*"
 )
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_CHAT = "chat/completions"
+_WITHOUT_ANSWERS = re.compile("models(/.*)?|embeddings|moderations|rerank")
 _USUAL_TEMPERATURE = 1  # The protocol's, for a request that names none.
 _PASSAGES: TypeAdapter[list[str]] = TypeAdapter(protocol.Passages)
-
-
-@dataclass(frozen=True)
-class _Reply:
-    """What the upstream has said in one choice."""
-
-    text: str = ""
-    calls_tool: bool = False
-    truncated: bool = False
-
-    def plus(self, choice: Json) -> "_Reply":
-        message = choice.get("message") or choice.get("delta")
-        message = message if isinstance(message, dict) else {}
-        content = message.get("content")
-        return _Reply(
-            self.text + content if isinstance(content, str) else self.text,
-            self.calls_tool or bool(message.get("tool_calls") or message.get("function_call")),
-            self.truncated or choice.get("finish_reason") == "length",
-        )
-
-
-_Replies = dict[int, _Reply]  # by the index of their choice
 
 
 def open_client() -> httpx.AsyncClient:
@@ -74,35 +55,46 @@ def open_client() -> httpx.AsyncClient:
 class Upstream:
     settings: UpstreamSettings
     client: httpx.AsyncClient
-    parser: RequestParser
-    worker: Worker
-    metrics: Metrics
-    log: TurnLog | None
+    checker: Checker
+    gate: Gate
 
-    async def models(self, request: Request) -> Response:
-        return await _whole(await self._send(request, "models", None))
+    async def forward(self, request: Request, route: str) -> Response:
+        """Any route under /v1."""
+        if ".." in re.split(r"[/\\]", route):  # It would take our key to the upstream's other paths.
+            raise ApiError(404, "Not Found")
+        if request.method == "POST" and route.strip("/") == _CHAT:
+            return await self.create(request)
+        if self.gate.settings and not _WITHOUT_ANSWERS.fullmatch(route):
+            raise ApiError(403, f"This server's gate checks only /v1/{_CHAT}. Call that.", "not_gated")
+        reply = await self._send(request, quote(route), await request.body())
+        return StreamingResponse(reply.aiter_bytes(), reply.status_code, _headers(reply))
 
     async def create(self, request: Request) -> Response:
         content = await request.body()
-        if (body := _object(content)) is None:
+        if (body := json_object(content)) is None:
             raise ApiError(400, "The body must be a JSON object.")
         if body.get("samples"):
             raise ApiError(
                 400, "`samples` is not supported with --upstream. Use n.", "unsupported_parameter", "samples"
             )
+        turn = Turn(protocol.asked(body), _temperature(body))
         if body.keys() & {"context", "samples"}:
-            content = json.dumps(self._with_passages(body)).encode()
-        reply = await self._send(request, "chat/completions", content)
-        if reply.status_code == 200 and "text/event-stream" in reply.headers.get("content-type", ""):
-            return StreamingResponse(self._relay(body, reply), 200, _headers(reply) | protocol.STREAM_HEADERS)
+            body = await asyncio.to_thread(self._with_passages, body)
+            content = json.dumps(body).encode()
+        reply = await self._send(request, _CHAT, content)
+        if not reply.is_success:
+            return Response(await reply.aread(), reply.status_code, _headers(reply))
+        if self.gate.settings:
+            return await self._gated(request, body, turn, reply)
+        if _is_stream(reply):
+            return StreamingResponse(self._relay(turn, reply), 200, _headers(reply) | protocol.STREAM_HEADERS)
 
-        response = await _whole(reply)
-        if reply.status_code != 200 or not (choices := _choices(completion := _object(reply.content) or {})):
-            return response
-        replies = dict(enumerate(map(_Reply().plus, choices)))
-        for number, fields in (await self._score_all(body, completion, replies)).items():
-            choices[number] |= protocol.with_fields(choices[number], fields)
-        return json_response(completion, 200, _headers(reply))
+        read = UpstreamReply()
+        completion = self._named(turn, read.add_whole(await reply.aread()))
+        if not (fields := await self._fields(turn, read)):
+            return Response(reply.content, reply.status_code, _headers(reply))
+        choices = [protocol.with_fields(one, fields[index]) for index, one in choices_of(completion, True)]
+        return json_response(completion | {"choices": choices}, reply.status_code, _headers(reply))
 
     def _with_passages(self, body: Json) -> Json:
         """The upstream knows no `context`, so it gets the passages in the user's turn, as our model would."""
@@ -115,23 +107,25 @@ class Upstream:
         sent = {name: value for name, value in body.items() if name not in ("context", "samples")}
         if not passages:
             return sent
-        messages = body.get("messages")
-        users = [n for n, turn in enumerate(_objects(messages)) if turn.get("role") == "user"]
-        if not isinstance(messages, list) or not users:
+        messages = protocol.objects(body.get("messages"))
+        if not (users := [n for n, turn in enumerate(messages) if turn.get("role") == "user"]):
             raise ApiError(400, "`context` needs `messages` with a user's turn.", "invalid_value", "messages")
         before, turn, after = messages[: users[-1]], messages[users[-1]], messages[users[-1] + 1 :]
-        example = self.parser.example({"messages": [*before, turn], "context": passages})
-        text = self.parser.answerer.builder.prompter(example.task).prompt.user_turn(example)
-        return sent | {"messages": [*before, turn | {"content": text}, *after]}
+        row, content = {"messages": [*before, turn], "context": passages}, turn.get("content")
+        try:
+            content = self.checker.parser_for(row).user_turn(row)
+        except DataError:  # We cannot read it, as when it has an image, but the upstream may.
+            content = [*protocol.parts("\n\n".join(passages)), *protocol.parts(content)]
+        return sent | {"messages": [*before, turn | {"content": content}, *after]}
 
-    async def _send(self, request: Request, path: str, content: bytes | None) -> httpx.Response:
+    async def _send(self, request: Request, route: str, content: bytes) -> httpx.Response:
         headers = {name: value for name, value in request.headers.items() if _SENT.fullmatch(name)}
         if key := self.settings.authorization(request.headers.get("authorization")):
             headers["authorization"] = key
-        if content is not None:
+        if route == _CHAT:
             headers["content-type"] = "application/json"
         encoded = {name.encode(): value.encode("latin-1") for name, value in headers.items()}
-        address = self.settings.address(path)
+        address = self.settings.address(route, request.scope["query_string"].decode("latin-1"))
         sending = self.client.stream(request.method, address, content=content, headers=encoded)
         reply: httpx.Response = await request.state.cleanup.enter_async_context(sending)
         if reply.status_code == 401 and not self.settings.forward_key:  # Its body may quote our key.
@@ -139,107 +133,93 @@ class Upstream:
             raise ApiError(401, message, "upstream_key_refused")
         return reply
 
-    async def _relay(self, body: Json, reply: httpx.Response) -> AsyncIterator[bytes]:
-        """Each event as it came. Ours follows the last choice's end, before the usage."""
-        head: Json = {}
-        replies: _Replies = {}
-        unfinished: set[int] = set()
-        try:
-            async for event in _events(reply):
-                data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
-                chunk = _object(data) or {}
-                is_usage = chunk.get("usage") and not chunk.get("choices") and not unfinished
-                if "error" in chunk:
-                    replies = {}
-                elif replies and (is_usage or data.strip() == b"[DONE]"):
-                    yield await self._confidence_events(body, head, replies)
-                    replies = {}
+    async def _relay(self, turn: Turn, reply: httpx.Response) -> AsyncIterator[bytes]:
+        """Each event as it came. Ours go before the usage, an error or the end, where clients stop."""
+        read, last = UpstreamReply(), b""
+        incoming = _events_or_error(reply)
+        async for event in incoming:
+            chunk = read.add_event(event)
+            named = self._named(turn, chunk)
+            last += event if named == chunk else protocol.event(named)
+            if read.done or (read.failure and read.drafts):
+                break
+            if chunk.get("choices") or not chunk.get("usage"):
+                yield last
+                last = b""
+        for index, fields in (await self._fields(turn, read)).items():
+            choice = protocol.with_fields({"index": index, "delta": {}, "finish_reason": None}, fields)
+            yield protocol.event(turn.head | {"object": "chat.completion.chunk", "choices": [choice]})
+        yield last
+        if not read.done:
+            async for event in incoming:
                 yield event
-                for choice in _choices(chunk):
-                    head, index = chunk, choice.get("index", 0)
-                    replies[index] = replies.get(index, _Reply()).plus(choice)
-                    (unfinished.discard if choice.get("finish_reason") else unfinished.add)(index)
-            if replies and not unfinished:
-                yield await self._confidence_events(body, head, replies)
-        except httpx.HTTPError as error:
-            yield protocol.event(api_error(error).body)
 
-    async def _confidence_events(self, body: Json, head: Json, replies: _Replies) -> bytes:
-        choices = [
-            protocol.with_fields({"index": index, "delta": {}, "finish_reason": None}, fields)
-            for index, fields in (await self._score_all(body, head, replies)).items()
-        ]
-        own = {name: head[name] for name in ("id", "object", "created", "model") if name in head}
-        return b"".join(protocol.event(own | {"choices": [choice]}) for choice in choices)
+    def _named(self, turn: Turn, chunk: Json) -> Json:
+        """Note the reply's id and model. With a log, an id that could misdirect a mark is replaced."""
+        if not (chunk.get("choices") or chunk.get("id")):
+            return chunk
+        turn.head |= {name: chunk[name] for name in ("created", "model") if chunk.get(name)}
+        log = self.gate.recorder.log
+        if not turn.head.get("id"):
+            turn.head["id"] = log.claim(chunk.get("id")) if log else chunk.get("id")
+        return chunk | {"id": turn.head["id"]} if log else chunk
 
-    async def _score_all(self, body: Json, head: Json, replies: _Replies) -> dict[int, Json]:
+    async def _fields(self, turn: Turn, read: UpstreamReply) -> dict[int, Json]:
         """Our fields for each choice."""
-        prompt = {name: body[name] for name in ("messages", "context") if body.get(name)}
-        given = body.get("temperature")
-        temperature = given if isinstance(given, int | float) else _USUAL_TEMPERATURE
-        turn = Turn(str(head.get("id")), prompt, head.get("model"), temperature)
-        fields = await asyncio.gather(*(self._score(turn, index, reply) for index, reply in replies.items()))
-        return dict(zip(replies, fields, strict=True))
+        updates = await self.checker.finished(turn, read.drafts)
+        for update in updates:
+            self.gate.recorder.add(turn, update)
+        return {update.number: confidence_fields(update.answer) for update in updates if update.answer}
 
-    async def _score(self, turn: Turn, index: int, reply: _Reply) -> Json:
-        unscored = self.parser.answerer.assessor.unscored
-        try:
-            answer = (
-                unscored("", TOOL_CALL)
-                if reply.calls_tool and not reply.text
-                else await self._read(turn, reply)
-            )
-        except Exception as error:  # Whatever went wrong here, the caller gets the answer.
-            answer = unscored(
-                reply.text, Caveat(f"There is no confidence. {api_error(error)}", "failed", Voids.PARTS)
-            )
-        self.metrics.count(answer)
-        if self.log and reply.text:
-            self.log.add_turn(turn, index, answer)
-        return confidence_fields(answer)
+    async def _gated(self, request: Request, body: Json, turn: Turn, first: httpx.Response) -> Response:
+        """A reply of our own, since the upstream's may repeat its text elsewhere, as in `logprobs`."""
+        turn.head |= {"id": new_id(), "model": body.get("model")}
+        stream = bool(body.get("stream"))
+        early = stream and self.gate.by_sentence
 
-    async def _read(self, turn: Turn, reply: _Reply) -> Answer:
-        if not reply.text:
-            raise DataError("The reply has no text.")
-        example = await asyncio.to_thread(self.parser.example, turn.prompt)
-        if example.response is not None:
-            raise DataError("The reply continues the assistant's own turn.")
-        example = replace(
-            example, temperature=turn.temperature, truncated=reply.truncated, calls_tool=reply.calls_tool
-        )
-        query = await asyncio.to_thread(self.parser.replay, example, reply.text)
-        return (await self.worker.answers([query]))[0]
+        async def attempt(tried: int) -> AsyncIterator[Update]:
+            reply, read = first, UpstreamReply()
+            if tried:
+                again = body | retried(body, tried)
+                turn.temperature = _temperature(again)
+                reply = await self._send(request, _CHAT, json.dumps(again).encode())
+            async for update in self.checker.follow(turn, read.drafts, fill(reply, read), early, early):
+                yield update
+            turn.usage.update({name: count for name, count in read.usage.items() if isinstance(count, int)})
+            if read.failure or not read.drafts:
+                raise ApiError(502, read.failure or "The upstream gave no answer.", "upstream_error")
 
+        async def fill(reply: httpx.Response, read: UpstreamReply) -> None:
+            if not _is_stream(reply):
+                self._named(turn, read.add_whole(await reply.aread()))
+                return
+            async for event in _events_or_error(reply):
+                self._named(turn, read.add_event(event))
+                if read.done or read.failure:
+                    return
 
-async def _events(reply: httpx.Response) -> AsyncIterator[bytes]:
-    rest = b""
-    async for part in reply.aiter_bytes():
-        rest += part
-        while end := _EVENT_END.search(rest):
-            yield rest[: end.end()]
-            rest = rest[end.end() :]
-    if rest.strip():
-        yield rest + b"\n\n"
+        options = body.get("stream_options")
+        with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        return await respond(turn, self.gate.updates(turn, attempt), stream, with_usage)
 
 
-async def _whole(reply: httpx.Response) -> Response:
-    return Response(await reply.aread(), reply.status_code, _headers(reply))
+async def _events_or_error(reply: httpx.Response) -> AsyncIterator[bytes]:
+    try:
+        async for event in events(reply.aiter_bytes()):
+            yield event
+    except httpx.HTTPError as error:
+        yield protocol.event(api_error(error).body)
+
+
+def _is_stream(reply: httpx.Response) -> bool:
+    return "text/event-stream" in reply.headers.get("content-type", "")
+
+
+def _temperature(body: Json) -> float:
+    given = body.get("temperature")
+    return given if isinstance(given, int | float) else _USUAL_TEMPERATURE
 
 
 def _headers(reply: httpx.Response) -> dict[str, str]:
     pairs = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in reply.headers.raw)
     return {name: value for name, value in pairs if not _NOT_RETURNED.fullmatch(name)}
-
-
-def _object(content: bytes) -> Json | None:
-    with suppress(ValueError, RecursionError):
-        return found if isinstance(found := json.loads(content), dict) else None
-    return None
-
-
-def _objects(listed: Any) -> list[Json]:
-    return listed if isinstance(listed, list) and all(isinstance(item, dict) for item in listed) else []
-
-
-def _choices(reply: Json) -> list[Json]:
-    return _objects(reply.get("choices"))

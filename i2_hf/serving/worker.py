@@ -20,6 +20,7 @@ from i2_hf.inference.answering import Answerer
 from i2_hf.inference.outputs import Answer
 from i2_hf.inference.streaming import AnswerStream
 from i2_hf.serving.http_errors import ApiError
+from i2_hf.serving.protocol import HeldBack, Json
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ _REPLAY_TOKENS = 2_048  # The streams wait for this many at most, or for one lon
 class Query(NamedTuple):
     example: Example
     request: Request
+    answerer: Answerer  # of the probe that it is for
 
 
 class Update(NamedTuple):
@@ -41,6 +43,8 @@ class Update(NamedTuple):
     answer: Answer | None = None
     tokens: int = 0
     thinking: str = ""  # all that the model wrote before the answer's text
+    calls: Sequence[Json] = ()  # as OpenAI's
+    held_back: Sequence[HeldBack] | None = None  # None without a gate
 
 
 @dataclass(eq=False)
@@ -48,6 +52,7 @@ class _Job:
     number: int
     example: Example
     request: Request
+    answerer: Answerer
     stream: AnswerStream | None
     send: Callable[[Update | Exception], object]
     siblings: list["_Job"] = field(default_factory=list)  # they wait until this one's prompt is cached
@@ -59,17 +64,17 @@ class _Job:
 
 
 class Worker:
-    """Without a `decoder`, the answerer's own backend does each answer in one go."""
+    """Without a `decoder`, a query's own backend does each answer in one go."""
 
-    def __init__(self, answerer: Answerer, decoder: Decoder | None) -> None:
+    def __init__(self, decoder: Decoder | None) -> None:
         self.broken = False
-        self._answerer, self._reader, self._decoder = answerer, answerer.builder.reader, decoder
+        self._decoder = decoder
         self._thread = Thread(target=self._run, name="i2-hf worker", daemon=True)
         self._inbox: SimpleQueue[list[_Job] | None] = SimpleQueue()
         self._open: set[_Job] = set()  # all whose caller is waiting
         self._keys = map(str, count())
         self._decoding: dict[str, tuple[_Job, Accumulator]] = {}
-        self._batched: deque[_Job] = deque()  # those for the answerer's backend
+        self._batched: deque[_Job] = deque()  # those for their answerer's backend
 
     @property
     def load(self) -> int:
@@ -96,10 +101,9 @@ class Worker:
             for job in jobs:
                 job.abandoned = True
 
-        assessor = self._answerer.assessor
         jobs = [
-            _Job(number, example, request, AnswerStream(assessor, example) if streams else None, send)
-            for number, (example, request) in enumerate(queries)
+            _Job(n, *query, AnswerStream(query.answerer.assessor, query.example) if streams else None, send)
+            for n, query in enumerate(queries)
         ]
         # Nobody closes this generator when its task is cancelled while sending.
         if task := asyncio.current_task():
@@ -187,17 +191,17 @@ class Worker:
         trace = accumulator.trace(answer)
         if trace is None or any(part.prompt for part in answer.parts):
             self._release()
-        return self._reader.pool([job.request.prompt], [(answer, trace)])[0]
+        return job.answerer.builder.reader.pool([job.request.prompt], [(answer, trace)])[0]
 
     def _next_batch(self) -> list[_Job]:
-        """Replays go together, whoever asked for them. Anything else goes alone."""
+        """A probe's replays go together, whoever asked for them. Anything else goes alone."""
         batch: list[_Job] = []
         room = _REPLAY_TOKENS
         while self._batched:
             job = self._batched[0]
             if not job.abandoned:
                 room -= job.request.size if isinstance(job.request, Replay) else _REPLAY_TOKENS
-                if batch and room < 0:
+                if batch and (room < 0 or job.answerer is not batch[0].answerer):
                     break
                 batch.append(job)
             self._batched.popleft()
@@ -207,7 +211,7 @@ class Worker:
         self._release()
         left = dict(enumerate(batch))
         try:
-            for answers in self._answerer.backend.run([job.request for job in batch]):
+            for answers in batch[0].answerer.backend.run([job.request for job in batch]):
                 for number, pooled in answers.items():
                     self._finish(left[number], pooled)
                     del left[number]
@@ -219,7 +223,7 @@ class Worker:
                     self._run_batch([job])
 
     def _finish(self, job: _Job, pooled: PooledAnswer) -> None:
-        answerer, completion = self._answerer, pooled.completion
+        answerer, completion = job.answerer, pooled.completion
         [answer] = answerer.assessor.answers([answerer.reply(job.example, job.request, pooled)])
         rest = job.stream.rest(answer) if job.stream else None
         text, sentences = (answer.text, answer.sentences or []) if rest is None else (rest[0], rest.sentences)

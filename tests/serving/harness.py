@@ -58,8 +58,8 @@ def text_of(chunks, index=0):
 
 
 @contextmanager
-def serving(model, **settings):
-    with in_background(create_app(model, Settings(**settings))) as url, Client(url) as client:
+def serving(model, support=None, **settings):
+    with in_background(create_app(model, Settings(**settings), support)) as url, Client(url) as client:
         yield client
 
 

@@ -3,14 +3,15 @@
 import json
 import threading
 from contextlib import contextmanager
+from types import FunctionType
 
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
 
 from i2_hf.serving.server import in_background
-from tests.serving.harness import CHAT
 
 HEAD = {"id": "theirs-1", "created": 1, "model": "big", "system_fingerprint": "fp"}
+USAGE = {"prompt_tokens": 5, "completion_tokens": 4, "total_tokens": 9}
 DONE = b"data: [DONE]\n\n"
 
 
@@ -25,16 +26,19 @@ def event(**fields):
 
 def completion(*messages):
     choices = [{"index": n, "message": m, "finish_reason": "stop"} for n, m in enumerate(messages)]
-    return HEAD | {"object": "chat.completion", "choices": choices, "usage": {"total_tokens": 9}}
+    return HEAD | {"object": "chat.completion", "choices": choices, "usage": USAGE}
 
 
 class StandIn:
-    """`reply` is the next response. `body`, `headers` and `port` are the last request's."""
+    """`reply` is the next response, or makes it from the request's body.
+
+    `body`, `headers`, `target` and `port` are the last request's.
+    """
 
     def __init__(self):
         self.app, self.reply, self.body, self.headers = FastAPI(), None, None, None
-        self.app.post(CHAT)(self._answer)
         self.app.get("/v1/models")(lambda: {"data": [{"id": "big"}, {"id": "small"}]})
+        self.app.api_route("/{path:path}", methods=["GET", "POST"])(self._answer)
 
     def stream(self, *parts):
         """A part that is an `Event` is waited for, and one that is an error is raised."""
@@ -52,7 +56,8 @@ class StandIn:
 
     async def _answer(self, request: Request):
         self.body, self.headers, self.port = await request.body(), request.headers, request.client.port
-        return self.reply
+        self.target = str(request.url).removeprefix(self.url)
+        return self.reply(json.loads(self.body)) if isinstance(self.reply, FunctionType) else self.reply
 
 
 @contextmanager

@@ -8,8 +8,10 @@ import openai
 import pytest
 from langchain_openai import ChatOpenAI
 
+from i2_hf import InternalInspectorForCausalLM
+from i2_hf.claims import sentences
 from tests import tiny
-from tests.serving.harness import CHAT, serving, text_of, user, writing
+from tests.serving.harness import CHAT, passes_of, serving, text_of, user, writing
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
 QUESTION = tiny.question(3)
@@ -178,6 +180,39 @@ def test_what_is_not_supported_is_refused_by_name(api, fields, named):
 
 def test_options_that_ask_for_nothing_are_accepted(client):
     assert client.chat(frequency_penalty=0.0, tools=[], logprobs=False, stop=None, user="me").is_success
+    assert client.chat(
+        metadata={"team": "a"}, repetition_penalty=1.0, top_k=-1, tool_choice="auto"
+    ).is_success
+    assert client.chunks(stream_options={"include_obfuscation": False}, prompt_cache_key="k")
+
+
+def test_a_system_message_may_follow_the_question(client):
+    first, late = ({"role": "system", "content": text} for text in ("Be brief.", "Be kind."))
+    joined = {"role": "system", "content": "Be brief.\nBe kind."}
+    expected = client.choice(messages=[joined, *user("Who?")])["confidence"]
+    assert client.choice(messages=[first, *user("Who?"), late])["confidence"] == close(expected)
+
+
+@pytest.mark.parametrize("written", ["c.function.arguments | items | list", "'' + c.function.arguments"])
+def test_a_tool_call_in_the_history_may_have_its_arguments_as_text(written):
+    calls = "{% for c in m.tool_calls or [] %}{{ " + written + " }}{% endfor %}</s>"
+    tokenizer = tiny.tokenizer(tiny.CHAT_TEMPLATE.replace("</s>", calls))
+    model = InternalInspectorForCausalLM.from_base_model(tiny.speaking_model(), tokenizer)
+    with serving(model, max_context=512) as client, passes_of(model) as passes:
+        for arguments in ("", '{"city": ', '{"city": "Oslo"}'):
+            call = {"id": "1", "type": "function", "function": {"name": "find", "arguments": arguments}}
+            history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Rain."}]
+            assert client.chat(messages=[*user("Hi"), *history, *user("Why?")], max_tokens=1).is_success
+    assert "Oslo" in tokenizer.decode([token for ids in passes for token in ids])
+
+
+def test_a_text_that_is_too_long_is_refused_before_it_is_split(sentence_model, monkeypatch):
+    monkeypatch.setattr(sentences, "_split_line", None)
+    long = "12. " * 1_000
+    with serving(sentence_model, max_context=512) as client:
+        for item in ({"question": "Who?", "response": long}, {"question": long, "response": "c"}):
+            error = client.post("/v1/score", json={"data": [item]}).json()["error"]
+            assert error["code"] == "context_length_exceeded"
 
 
 def test_no_body_fails_the_server(client):

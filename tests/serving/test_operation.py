@@ -15,9 +15,11 @@ import pytest
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.data.loading import FOR_TESTING, load_data
 from i2_hf.serving import server
+from i2_hf.serving.settings import UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
 from tests.serving.harness import CHAT, Client, body, paused, serving, wait_until, writing
+from tests.serving.stand_in import standing_in
 
 
 def open_request(client, content, length=None):
@@ -71,6 +73,15 @@ def test_a_full_queue_refuses_until_a_caller_hangs_up(probe_folder, stream):
         assert client.chat(max_tokens=3).is_success
         assert [ids.numel() for ids in passes[2:]] == [1, 1, 1]
         assert client.metric("i2_hf_request_latency_seconds_count", status="499") == 1
+
+
+def test_a_caller_who_stops_reading_is_dropped(trained, monkeypatch):
+    monkeypatch.setattr(server, "_UNREAD_SECONDS", 0.2)
+    with standing_in() as upstream, serving(trained, upstream=UpstreamSettings(upstream.url)) as client:
+        upstream.stream(*[b": " + b"x" * 2**14 + b"\n\n"] * 2**11)
+        with open_request(client, json.dumps(body(stream=True))):
+            wait_until(lambda: client.metric("i2_hf_request_latency_seconds_count", status="499") == 1)
+            assert client.metric("i2_hf_queue_length") == 0
 
 
 def test_metrics_count_the_answers(trained):
@@ -142,6 +153,7 @@ def test_mistakes_show_before_the_model_loads(cli, tmp_path, monkeypatch):
     assert "Cannot write the log" in error("--log", tmp_path / "absent" / "log.jsonl")
     assert "--upstream takes an address" in error("--upstream", "localhost:8080")
     assert "--forward-key goes with" in error("--forward-key")
+    assert "--gate-message goes with" in error("--gate", "omit", "--gate-message", "No.")
     assert "--cache-tokens must" in error("--cache-tokens", 10)
     with server.bind("127.0.0.1", 0) as taken:
         taken.listen()

@@ -116,8 +116,8 @@ def test_the_upstreams_failures_reach_the_caller(client, upstream, trained):
     assert (reply.status_code, reply.headers["retry-after"], reply.content) == (429, "9", upstream.reply.body)
 
     upstream.stream(chunk(said("cd")), ConnectionError())
-    text = client.chat(stream=True).text
-    assert "upstream_error" in text and "confidence" not in text
+    *_, ours, error = filter(None, client.chat(stream=True).text.splitlines())
+    assert '"confidence": null' in ours and "upstream_error" in error
     assert client.chat(samples=2).json()["error"]["param"] == "samples"
     with (
         server.bind("127.0.0.1", 0) as silent,
@@ -162,11 +162,75 @@ def test_a_probe_checks_another_writer_against_passages(sentence_model, upstream
         assert client.choice(context=passage)["sentences"] == expected
         assert upstream.headers["authorization"] == "Bearer callers"
         assert json.loads(upstream.body) == body(f"{passage}\n\nQuestion: Who?")
+        upstream.reply["id"] = "theirs-2"
         from_tool = [*user("Who?"), TOOL_CALL, {"role": "tool", "content": passage}]
         assert client.choice(messages=from_tool)["sentences"] == expected
-        client.post("/v1/feedback", json={"id": "theirs-1", "correct": False}).raise_for_status()
+        client.post("/v1/feedback", json={"id": "theirs-2", "correct": False}).raise_for_status()
     rows = [(e.context, e.writer, e.mark) for e in load_data(log.path, FOR_TRAINING).examples]
     assert rows == [(passage, "big", None), (passage, "big", False)]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_mark_lands_on_its_answer_whatever_the_upstreams_ids(trained, upstream, tmp_path, stream):
+    def ask(client, text, name):
+        if stream:
+            choices = [{"index": 0, "delta": said(text), "finish_reason": "stop"}]
+            upstream.stream(event(id=name, choices=choices), event(id="", choices=[{"delta": {}}]), DONE)
+            [given] = {one["id"] for one in client.chunks()}
+            return given
+        upstream.reply = completion(said(text)) | {"id": name}
+        return client.chat().json()["id"]
+
+    settings, path = UpstreamSettings(upstream.url), tmp_path / "log.jsonl"
+    with serving(trained, upstream=settings, log=TurnLog(path)) as client:
+        ids = [ask(client, text, name) for text, name in (("c", "same"), ("d", "same"), ("e", None))]
+    with serving(trained, upstream=settings, log=TurnLog(path)) as restarted:
+        ids.append(ask(restarted, "f", "same"))
+        for name, correct in zip(ids, (True, False, True, False), strict=True):
+            restarted.post("/v1/feedback", json={"id": name, "correct": correct}).raise_for_status()
+        absent = restarted.post("/v1/feedback", json={"id": "same", "choice": 1, "correct": True})
+    marks = [(e.response, e.mark) for e in load_data(path, FOR_TRAINING).examples]
+    assert ids[0] == "same" and absent.status_code == 404
+    assert marks == [("c", True), ("d", False), ("e", True), ("f", False)]
+
+
+def test_choices_are_known_by_their_index_and_not_their_place(trained, upstream, tmp_path):
+    upstream.reply, log = completion(said("cd"), said("mk")), TurnLog(tmp_path / "log.jsonl")
+    upstream.reply["choices"].reverse()
+    with serving(trained, upstream=UpstreamSettings(upstream.url), log=log) as client:
+        choices = client.chat().json()["choices"]
+        client.post("/v1/feedback", json={"id": "theirs-1", "choice": 1, "correct": True}).raise_for_status()
+    assert [choice["confidence"] for choice in choices] == close(trained.score(["Who?"] * 2, ["mk", "cd"]))
+    marks = {e.response: e.mark for e in load_data(log.path, FOR_TRAINING).examples}
+    assert marks == {"cd": None, "mk": True}
+
+
+def test_other_routes_and_query_strings_are_passed_on(client, upstream):
+    upstream.reply = JSONResponse({"data": [0.5]}, 201)
+    reply = client.post("/v1/embeddings?api-version=1&q=a%20b", data={"input": "x"})
+    assert (reply.status_code, reply.content, upstream.body) == (201, upstream.reply.body, b"input=x")
+    assert (upstream.target, upstream.headers["authorization"]) == (
+        "/v1/embeddings?api-version=1&q=a%20b",
+        "Bearer theirs",
+    )
+    assert upstream.headers["content-type"] == "application/x-www-form-urlencoded"
+    upstream.reply = completion(said("cd"))
+    assert client.post(f"{CHAT}/?v=2", json=body()).json()["choices"][0]["confidence"] is not None
+    assert upstream.target == f"{CHAT}?v=2"
+    assert client.get("/v1/%2e%2e/health").status_code == 404 and upstream.target == f"{CHAT}?v=2"
+
+
+def test_a_passage_goes_upstream_beside_an_image(client, upstream):
+    upstream.reply, image = completion(said("cd")), {"type": "image_url", "image_url": {"url": "data:,"}}
+    assert client.choice([image], context="A passage.")["confidence"] is None
+    assert json.loads(upstream.body) == body([{"type": "text", "text": "A passage."}, image])
+
+
+def test_a_system_message_may_follow_the_question(client, upstream, trained):
+    upstream.reply, system = completion(said("cd")), {"role": "system", "content": "Be brief."}
+    choice = client.choice(messages=[*user("Who?"), system])
+    assert [choice["confidence"]] == close(trained.score([system, *user("Who?")], "cd"))
+    assert json.loads(upstream.body)["messages"][-1] == system
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="no llama-server")
