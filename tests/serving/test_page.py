@@ -7,8 +7,9 @@ import pytest
 from fastapi.responses import JSONResponse
 from playwright.sync_api import expect
 
-from i2_hf.serving.settings import UpstreamSettings
+from i2_hf.serving.settings import GateSettings, UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
+from tests import tiny
 from tests.browser import PHONE, enter, widths
 from tests.serving.harness import serving
 from tests.serving.stand_in import DONE, chunk, standing_in
@@ -158,3 +159,20 @@ def test_the_upstreams_errors_are_explained_and_a_new_chat_clears_them(page, ups
     expect(page.get_by_label("Question")).to_have_value("Question 401")
     page.get_by_role("button", name="New chat").click()
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_page_says_what_the_real_gate_held_back(page, sentence_model):
+    [row] = tiny.rag_rows(1, start=500)
+    [asked] = tiny.rag_questions([row])
+    [answer] = sentence_model.inspect(asked, row["response"])
+    with (
+        standing_in() as upstream,
+        serving(sentence_model, upstream=UpstreamSettings(upstream.url), gate=GateSettings("omit")) as client,
+    ):
+        upstream.stream(chunk({"content": row["response"]}, "stop"), DONE)
+        page.goto(client.url)
+        page.get_by_label("Passage").fill(asked["context"])
+        page.get_by_label("Question").focus()
+        enter(page, asked["question"])
+        expect(page.locator(".held-back li")).to_contain_text("the passage may not support it")
+        expect(page.locator(".sentence")).to_have_text([s.text for s in answer.sentences if not s.flagged])
