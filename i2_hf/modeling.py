@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,14 +20,18 @@ from transformers import (
 from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.generation import explicit_settings, generate_bare, merge_arguments
 from i2_hf.backends.identity import check_match
-from i2_hf.backends.loading import is_movable, open_base_model
+from i2_hf.backends.loading import is_encoder, is_movable, open_base_model, tokenizer_of
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Backend
 from i2_hf.backends.taps import unwrap
+from i2_hf.checking.checker import Checker
+from i2_hf.checking.reader import ClaimReader
+from i2_hf.checking.settings import new_checker
+from i2_hf.claims.claim import SENTENCE
 from i2_hf.data.example import Example
 from i2_hf.data.loading import as_examples, evidence_roles, with_replies
 from i2_hf.errors import ModelError, SettingError
-from i2_hf.features.trace import Features
+from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.inference.answering import Answerer
 from i2_hf.inference.assessor import Assessor
 from i2_hf.inference.outputs import Answer
@@ -40,8 +44,9 @@ from i2_hf.probe.encoders import find_encoder
 from i2_hf.probe.network import Probe
 from i2_hf.probe.scorer import Scorer
 from i2_hf.prompting.prompts import prompted_tokenizer
+from i2_hf.runtime.checkpoints import LOCATION_OPTIONS
 from i2_hf.sharing.hub import patch_pipeline_push, push
-from i2_hf.sharing.loading import ProbeLoader, ProbeTokenizer
+from i2_hf.sharing.loading import ProbeLoader, ProbeTokenizer, model_options
 from i2_hf.sharing.saving import BORROWED_FIELDS, save_probe
 from i2_hf.storage.folder import SeenRows
 
@@ -49,13 +54,16 @@ Question = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 Questions = Question | Iterable[Question]
 Replies = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]]
 Roles = str | Sequence[str] | None
+# A checker reads the text, so of the model that writes for it only the sentences' ends are wanted.
+_WRITER_SPEC = FeatureSpec(("prompt",), (0,), ("residual",), (SENTENCE,))
 
 
 class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     """A causal language model whose answers come with a confidence.
 
     `.probe` holds every trained weight. `.language_model` is frozen, and is no submodule: that
-    keeps it out of `parameters()`, and so out of every optimiser, checkpoint and upload.
+    keeps it out of `parameters()`, and so out of every optimiser, checkpoint and upload. If a
+    checker's own model cannot write, `.language_model` is one that can, and is loaded on first use.
     """
 
     config_class = InternalInspectorConfig
@@ -65,7 +73,9 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     def __init__(self, config: InternalInspectorConfig) -> None:
         super().__init__(config)
         _new_probe(self)
-        self.tokenizer: Any = None
+        self.checker: Checker | None = None
+        self.saved_adapter: dict[str, Tensor] = {}  # a checker's, as it was loaded
+        self.open_writer: Callable[[], tuple[Any, Any, object]] | None = None
         self.seen_rows = SeenRows()
         self.other_model = False  # whether the language model is not the one that the config records
         self._warned: set[str] = set()
@@ -91,7 +101,14 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         settings = with_preset(**config)
         find_encoder(InternalInspectorConfig(**settings).encoder)
         language_model, tokenizer, origin = open_base_model(name_or_model, tokenizer, model_kwargs)
+        if settings.get("checker") is not None:
+            settings |= new_checker(language_model, tokenizer, settings)
         model = cls(InternalInspectorConfig(**{**origin, **settings}))
+        if model.config.checker:
+            _attach_checker(model, language_model, tokenizer)
+        if model.config.writer:
+            _defer_writer(model, model.config.writer, model_kwargs or {})
+            return model
         model.generation_config = copy.deepcopy(unwrap(language_model).generation_config)
         model.generation_config.use_cache = None  # `generate` decides that.
         attach(model, language_model, tokenizer)
@@ -104,20 +121,33 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         """Load a probe and its language model, or put it on `base_model`: a name, or a loaded model.
 
         `revision` and `subfolder` locate the probe. Other options, such as `dtype`, `device_map`
-        and `quantization_config`, go to the language model.
+        and `quantization_config`, go to the language model. For the `grounding` checker, `base_model`
+        can be any chat model, which then writes the answers that it checks.
 
         Example:
             model = InternalInspectorForCausalLM.from_pretrained(probe_path("smollm2-360m-instruct"))
         """
         saved = ProbeLoader(pretrained_model_name_or_path, **kwargs)
         model = saved.load(cls)
+        config = model.config
+        writer: Any = config.writer
+        if writer and base_model is not None and not is_encoder(base_model, kwargs):
+            writer, base_model = base_model, None
         language_model = base_model
         if base_model is None or isinstance(base_model, str | os.PathLike):
-            language_model = saved.language_model(model.config, base_model, kwargs)
-        recorded, name = model.config.language_model, model.config.base_model_name_or_path
-        model.other_model = not check_match(recorded, name, language_model)
-        own = prompted_tokenizer(kwargs.get("tokenizer"), model.config.prompts)
-        attach(model, language_model, model.tokenizer if own is None else own)
+            language_model = saved.language_model(config, base_model, kwargs)
+        model.other_model = not check_match(
+            config.language_model, config.base_model_name_or_path, language_model
+        )
+        if writer:
+            options = model_options(kwargs)
+            _attach_checker(model, language_model, tokenizer_of(language_model, options))
+            _defer_writer(model, writer, options, kwargs.get("tokenizer"))
+            return model
+        given = prompted_tokenizer(kwargs.get("tokenizer"), config.prompts)
+        attach(model, language_model, model.tokenizer if given is None else given)
+        if config.checker:
+            _attach_checker(model, language_model, model.tokenizer)
         return model
 
     def save_pretrained(self, save_directory: Any, push_to_hub: bool = False, **kwargs: Any) -> None:
@@ -169,7 +199,12 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             [answer] = model.inspect(asked, "It opened in 1932. It cost a fortune.")
             print([(sentence.text, sentence.confidence) for sentence in answer.sentences])
         """
-        return answerer_of(self).answer(with_replies(self._examples(questions, evidence), answers))
+        examples = with_replies(self._examples(questions, evidence), answers)
+        if not self.checker:
+            return answerer_of(self).answer(examples)
+        checked = [self.assessor.check(example, example.response or "") for example in examples]
+        self.assessor.warn(checked)
+        return checked
 
     def score(self, questions: Questions, answers: Replies, *, evidence: Roles = None) -> list[float | None]:
         """As `inspect`, but only the confidences.
@@ -177,6 +212,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         Example:
             model.score(["Who wrote Emma?"] * 2, ["Jane Austen", "Mark Twain"])
         """
+        if self.checker:
+            return [answer.confidence for answer in self.inspect(questions, answers, evidence=evidence)]
         backend = BatchBackend(self.reader, statistics=self.config.token_statistics)
         examples = with_replies(self._examples(questions, evidence), answers)
         return [answer.confidence for answer in answerer_of(self, None, backend).answer(examples)]
@@ -244,27 +281,43 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
     @cached_property
     def reader(self) -> StateReader:
         """`attach` sets it."""
-        raise ModelError(
-            "This probe has no language model. Make it with `from_base_model`, or load it "
-            "with `from_pretrained`."
-        )
+        if self.open_writer is None:
+            raise ModelError(
+                "This probe has no language model. Make it with `from_base_model`, or load it "
+                "with `from_pretrained`."
+            )
+        language_model, tokenizer, _ = self.open_writer()
+        if is_movable(language_model):
+            language_model.to(self.device)
+        attach(self, language_model, prompted_tokenizer(tokenizer, self.config.prompts))
+        return self.reader
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """That of `language_model`. `attach` sets it."""
+        return self.tokenizer if self.open_writer and self.reader else None
 
     @property
     def assessor(self) -> Assessor:
-        return Assessor(self.scorer, self.other_model, self.seen_rows.fitted, self._warned)
+        return Assessor(self.scorer, self.other_model, self.seen_rows.fitted, self._warned, self.checker)
 
     @property
     def language_model(self) -> Any:
         return self.reader.language_model
 
     @property
+    def probed_model(self) -> Any:
+        """The model whose states the probe reads."""
+        return self.checker.reader.model if self.checker else self.language_model
+
+    @property
     def device(self) -> torch.device:
-        return self.reader.device
+        return self.probed_model.device if self.config.writer else self.reader.device
 
     @property
     def dtype(self) -> torch.dtype:
         """The language model's. The probe is always float32."""
-        dtype: torch.dtype = self.reader.model.dtype
+        dtype: torch.dtype = unwrap(self.probed_model).dtype
         return dtype
 
     def get_input_embeddings(self) -> Any:
@@ -281,6 +334,10 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         """What `.to()`, `.cuda()` and `.half()` call. The probe follows the device, not the dtype."""
         if "reader" in vars(self) and is_movable(self.language_model):
             self.language_model._apply(fn)  # noqa: SLF001  # PyTorch passes the call on in this way.
+        if self.checker and is_movable(self.probed_model):
+            for module in (self.probed_model, self.checker.reader.network):
+                module._apply(fn)  # noqa: SLF001
+            self.checker.reader.forget()
         self.probe.to(fn(self.probe.state_scaler.mean).device)
         return self
 
@@ -294,7 +351,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
 
 
 def attach(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: Any) -> None:
-    model.reader = StateReader(language_model.eval(), feature_spec(model.config))
+    spec = _WRITER_SPEC if model.config.checker else feature_spec(model.config)
+    model.reader = StateReader(language_model.eval(), spec)
     language_model.requires_grad_(False)
     model.tokenizer = tokenizer
     text_config = model.reader.model.config.get_text_config()
@@ -302,6 +360,21 @@ def attach(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: 
     if device_map := getattr(language_model, "hf_device_map", None):
         model.hf_device_map = device_map
     model.probe.to(model.device)
+
+
+def _attach_checker(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: Any) -> None:
+    reader = ClaimReader(unwrap(language_model).eval(), tokenizer, model.config.layers, model.config.checker)
+    if model.saved_adapter:
+        reader.load_adapter(model.saved_adapter)
+    model.checker = Checker(reader, model.probe.to(language_model.device))
+
+
+def _defer_writer(
+    model: InternalInspectorForCausalLM, writer: Any, options: dict[str, Any], tokenizer: Any = None
+) -> None:
+    is_name = isinstance(writer, str | os.PathLike)
+    passed = {name: value for name, value in options.items() if is_name and name not in LOCATION_OPTIONS}
+    model.open_writer = partial(open_base_model, writer, tokenizer, passed)
 
 
 def answerer_of(

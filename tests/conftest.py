@@ -57,6 +57,32 @@ def sentence_probe_folder(base_folder, own_cache, tmp_path_factory):
     return folder / "probe"
 
 
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny-deberta")
+    for part in tiny.encoder():
+        part.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checker_folder(base_folder, encoder_folder, own_cache, tmp_path_factory):
+    """A checker that doubts the letters x, y and z, with a tiny model to write for it."""
+    settings = {"rank": 2, "window_tokens": 64, "writer": str(base_folder)}
+    model = InternalInspectorForCausalLM.from_base_model(
+        encoder_folder, model_kwargs={"dtype": "float32"}, preset="checker", checker=settings
+    )
+    folder = tmp_path_factory.mktemp("c")
+    tiny.trainer(model, collect_states(model, tiny.rag_rows(120)), folder / "run").train()
+    model.save_pretrained(folder / "probe")
+    return folder / "probe"
+
+
+@pytest.fixture
+def checker(checker_folder):
+    return InternalInspectorForCausalLM.from_pretrained(checker_folder, dtype="float32")
+
+
 @pytest.fixture
 def trained(probe_folder):
     return InternalInspectorForCausalLM.from_pretrained(probe_folder)

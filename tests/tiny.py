@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from i2_hf import (
     InternalInspectorForCausalLM,
@@ -75,6 +75,21 @@ def speaking_model(seed=0):
     silent[[EOS, *(vocabulary[letter] for letter in "cdefghijklm")]] = False
     model.lm_head.weight.data[silent] = 0
     return model
+
+
+def encoder():
+    """A DeBERTa-v3, and a tokenizer for it that has a token a byte."""
+    config = AutoConfig.for_model(
+        "deberta-v2",
+        **{"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48},
+        **{"vocab_size": 264, "initializer_range": 0.2, "type_vocab_size": 0, "position_biased_input": False},
+        **{"relative_attention": True, "position_buckets": 16, "max_position_embeddings": 64},
+        **{"share_att_key": True, "pos_att_type": ["p2c", "c2p"], "norm_rel_ebd": "layer_norm"},
+    )
+    torch.manual_seed(0)
+    words = tokenizer(None)
+    words.cls_token, words.sep_token, words.unk_token = "<s>", "</s>", "<pad>"
+    return AutoModel.from_config(config).eval(), words
 
 
 def inspector(model=None, text=False, **config):

@@ -1,5 +1,6 @@
 """Load a language model and its tokenizer, in a dtype that the hardware is fast at."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,8 +14,10 @@ from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
+    AutoModel,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
+    AutoModelForSequenceClassification,
     AutoTokenizer,
 )
 from transformers.utils import is_peft_available
@@ -30,7 +33,7 @@ from i2_hf.runtime.checkpoints import (
     checkpoints_on_disk,
     http_status,
 )
-from i2_hf.runtime.model_record import ModelRecord
+from i2_hf.runtime.model_record import ENCODER_TYPE, ModelRecord
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "vocab.json")
 # `transformers` forgets a model's revision, subfolder and adapter. These are of the models loaded here.
@@ -49,13 +52,27 @@ def open_base_model(
         raise SettingError("model_kwargs are for loading a model, and this one is loaded already.")
     else:
         language_model = name_or_model
-        check_causal(language_model)
-    checkpoint, name = _checkpoint_of(language_model), unwrap(language_model).name_or_path
+        if not is_encoder(language_model):
+            check_causal(language_model)
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = load_tokenizer(Checkpoint(str(tokenizer)), **options)
-    elif tokenizer is None and (checkpoint or name):
-        tokenizer = find_tokenizer(checkpoint or Checkpoint(name), **options)
-    return language_model, tokenizer, _config_fields(checkpoint, language_model)
+    elif tokenizer is None:
+        tokenizer = tokenizer_of(language_model, options)
+    return language_model, tokenizer, _config_fields(_checkpoint_of(language_model), language_model)
+
+
+def tokenizer_of(language_model: Any, options: dict[str, Any]) -> Any:
+    """The one that was saved with a loaded model, or None."""
+    checkpoint, name = _checkpoint_of(language_model), unwrap(language_model).name_or_path
+    return find_tokenizer(checkpoint or Checkpoint(name), **options) if checkpoint or name else None
+
+
+def is_encoder(name_or_model: Any, options: dict[str, Any] | None = None) -> bool:
+    """Whether it is a model that can only check claims."""
+    if not isinstance(name_or_model, str | os.PathLike):
+        return getattr(getattr(name_or_model, "config", None), "model_type", None) == ENCODER_TYPE
+    file = Checkpoint(str(name_or_model)).find("config.json", access_options(options or {}))
+    return file is not None and json.loads(file.read_bytes()).get("model_type") == ENCODER_TYPE
 
 
 def origin_of(language_model: Any, config: Any) -> dict[str, Any]:
@@ -141,12 +158,17 @@ def _load_model(source: Checkpoint, options: dict[str, Any]) -> Any:
         # The pipeline asks for "auto", and moves the model to an accelerator once it is loaded.
         placed = dtype == "auto" or options.get("quantization_config")
         dtype = fastest_dtype(_device_type(options.get("device_map"), "auto" if placed else None))
+        if dtype == "auto" and config.model_type == ENCODER_TYPE:  # These are published in float32.
+            dtype = torch.bfloat16
     # A model that also sees images writes text like any other.
     sees = (
         type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
     )
-    auto = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+    auto: Any = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+    if config.model_type == ENCODER_TYPE:
+        classifies = "Classification" in str(config.architectures)
+        auto = AutoModelForSequenceClassification if classifies else AutoModel
     return auto.from_pretrained(source.name, dtype=dtype, **source.location, **options)
 
 

@@ -1,13 +1,14 @@
 """An answer is a list of claims: the whole answer, and the parts of it that get a confidence of their own."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from i2_hf.claims.overlap import Overlap
 from i2_hf.claims.sentences import locate
 from i2_hf.data.example import Span
 
-ANSWER, SENTENCE = "answer", "sentence"
+ANSWER, SENTENCE, FIELD, CALL = "answer", "sentence", "field", "call"
+Path = tuple[str | int, ...]  # the keys and indexes that lead to a value in JSON
 
 
 class Claim(NamedTuple):
@@ -19,6 +20,16 @@ class Claim(NamedTuple):
     text: str = ""
     overlap: Overlap = Overlap(0, 0, 0.0, 0.0)
     prompt: list[int] | None = None  # what it is read after, if that is not the answer's own prompt
+    path: Path = ()  # of a field or an argument
+    value: Any = None
+    error: str | None = None  # why it is wrong by rule. Such a claim has no tokens.
+
+
+class Scored(NamedTuple):
+    claim: Claim
+    span: Span  # in the answer's text, for a sentence
+    confidence: float | None
+    flagged: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +55,9 @@ class Completion:
         return prompt + self.tokens[: self.start]
 
     def offsets(self, text: str) -> list[Span]:
-        """Where the parts stand in `text`, which is the answer as it is shown."""
-        return locate([part.text for part in self.parts], text)
+        """Where each part stands in `text`, the answer as it is shown. Only sentences have a place."""
+        spans = iter(locate([part.text for part in self.parts if part.kind == SENTENCE], text))
+        return [next(spans) if part.kind == SENTENCE else (0, 0) for part in self.parts]
 
 
 def whole(tokens: list[int]) -> Completion:

@@ -56,7 +56,8 @@ class Evidence:
 
 def find_evidence(example: Example) -> list[str]:
     """The passages of `example`; none if there is nothing to check its answer against."""
-    turns = [(turn["role"], turn["content"]) for turn in example.history] + [("user", example.question)]
+    chat = (*example.history, {"role": "user", "content": example.question}, *example.steps)
+    turns = [(turn["role"], turn["content"]) for turn in chat]
     given = [text for role, text in turns if role == "tool"] + [example.context or ""]
     if example.evidence:
         named = [

@@ -29,7 +29,7 @@ _METHODS = (
     "agreement semantic-entropy paper-cnn paper-transformer probe constant answer-logit indirect-logit "
     "verbalized-number verbalized-word verbalized-number-few-shot verbalized-word-few-shot candidates "
     "candidates-qa candidates-softmax candidates-margin candidates-temperature candidates-trees "
-    "candidates-paraphrases candidates-retrieval candidates-combo no-states"
+    "candidates-paraphrases candidates-retrieval candidates-combo entailment no-states"
 )
 
 

@@ -33,10 +33,11 @@ class TrainingData(options.DataOptions):
 @options.grouped
 def fit(
     *,
-    model: Annotated[str, Option(help="The language model's Hub id or folder.")],
+    model: Annotated[str | None, Option(help="The language model's Hub id or folder.")] = None,
+    probe: Annotated[str | None, Option(help="A checker to train onward, such as grounding.")] = None,
     output: ProbeOutput,
     data: TrainingData,
-    preset: Annotated[str, Option(help="default, paper-cnn or paper-transformer.")] = "default",
+    preset: Annotated[str, Option(help="default, checker, paper-cnn or paper-transformer.")] = "default",
     calibration: options.CalibrationOptions,
     seed: Annotated[int, Option(help="Decides the splits, the samples and the training order.")] = 0,
     prompt: options.PromptOptions,
@@ -53,6 +54,12 @@ def fit(
     from i2_hf.storage.layout import GRADED_ANSWERS
     from i2_hf.training.fitting import train_quietly
 
+    if not (model or probe):
+        raise SettingError("Name the language model with --model, or a checker to train onward with --probe.")
+    if (probe or preset == "checker") and not data.data:
+        raise SettingError("A checker learns from your labelled claims. Pass them with --data.")
+    if probe and (like or preset != "default" or prompt.settings()):
+        raise SettingError("--probe keeps its own settings, so it takes no --like, --preset or prompt.")
     sampling: Kwargs = {"temperature": calibration.temperature, "samples": calibration.samples}
     decoding = Decoding.of(seed=seed, **sampling)
     shares = SHARES if calibration.max_risk is None else SHARES_TO_CERTIFY
@@ -65,7 +72,7 @@ def fit(
             raise SettingError(
                 f"Without --data, fit follows a fixed recipe, which takes no {given}. Pass --data."
             )
-    output.check([*data.data, prompt.examples], [model, like], answering.cache_dir)
+    output.check([*data.data, prompt.examples], [model, like, probe], answering.cache_dir)
 
     # Only what the user has changed counts against the settings of --like.
     settings: Kwargs = {"preset": preset} if preset != "default" else {}
@@ -75,7 +82,10 @@ def fit(
         arguments |= recipe.ARGUMENTS
     if calibration.method != "platt":
         settings["calibration_method"] = calibration.method
-    inspector = _new_probe(model, loading.settings(), like, prompt.settings(), settings)
+    if probe:
+        inspector = _saved_checker(probe, model, loading, calibration.method)
+    else:
+        inspector = _new_probe(str(model), loading.settings(), like, prompt.settings(), settings)
     if data.data:
         _note_disk(inspector, len(rows.examples) * (1 + decoding.samples), answering)
         collecting: Kwargs = answering.settings() | sampling | {"grader": answering.labeler or "auto"}
@@ -93,7 +103,7 @@ def fit(
 def _note_disk(inspector: "InternalInspectorForCausalLM", rows: int, answering: AnsweringOptions) -> None:
     from i2_hf.collection.cache import default_folder, row_bytes
 
-    if processes.is_main():
+    if processes.is_main() and not inspector.checker:
         size = decimal(rows * row_bytes(inspector.reader))
         note(
             f"The states of {rows:,} rows need {size} of disk, in {answering.cache_dir or default_folder()}."
@@ -121,6 +131,16 @@ def _collect_public(
     )
 
 
+def _saved_checker(
+    probe: str, model: str | None, loading: options.ModelOptions, method: str
+) -> "InternalInspectorForCausalLM":
+    inspector = loading.load_probe(probe, model)
+    if not inspector.checker:
+        raise SettingError(f"{probe} is no checker. Adapt it with `calibrate`, or fit a new one --like it.")
+    inspector.config.calibration_method = method
+    return inspector
+
+
 def _new_probe(
     model: str, loading: Kwargs, like: str | None, prompt: Kwargs, settings: Kwargs
 ) -> "InternalInspectorForCausalLM":
@@ -131,6 +151,8 @@ def _new_probe(
     if like is None:
         return new(model, model_kwargs=loading, prompt=prompt, **settings)
     other = SavedProbe(options.locate_probe(like)).config()
+    if other.checker:
+        raise SettingError(f"{like} is a checker. Use --probe to train it onward, or --preset checker.")
     plain = new(model, model_kwargs=loading)
     # The same shares of the depth, should this model have another number of layers.
     assert other.language_model

@@ -9,11 +9,14 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from i2_hf.data.writing import as_json
 from i2_hf.metrics.result_types import Results
 from i2_hf.report import formatting
 
 if TYPE_CHECKING:
+    from i2_hf.claims.fields import Field
     from i2_hf.claims.sentences import Sentence
+    from i2_hf.claims.tool_calls import ToolCall
     from i2_hf.inference.outputs import Answer
     from i2_hf.probe.record import Abstention
 
@@ -80,26 +83,27 @@ def answer_line(text: str | Text, confidence: float | None, remarks: Sequence[st
 
 
 def print_answer(answer: "Answer") -> None:
-    """A line for the answer. From a probe for sentences, first a shaded line for each of those."""
-    remarks = ["cut off"] * answer.truncated
-    if not answer.sentences:
-        say(
-            answer_line(
-                answer.text, answer.confidence, ["abstained: too unsure"] * answer.abstained + remarks
-            )
-        )
+    """A line for the answer. Before it, a shaded line for each sentence, field and call that has a number."""
+    remarks = ["cut off"] if answer.truncated else []
+    parts: list[tuple[str, Sentence | Field | ToolCall]] = [(one.text, one) for one in answer.sentences or ()]
+    parts += [(f"{field.path} = {as_json(field.value)}", field) for field in answer.fields]
+    parts += [(f"{call.name}({as_json(call.arguments)})", call) for call in answer.tool_calls]
+    if not parts:
+        abstained = ["abstained: too unsure"] if answer.abstained else []
+        say(answer_line(answer.text, answer.confidence, abstained + remarks))
         return
-    for sentence in answer.sentences:
-        text = plain(sentence.text, _shade(sentence))
-        _say_hanging(answer_line(text, sentence.confidence, ["flagged"] * sentence.flagged))
-    flagged = f"{sum(sentence.flagged for sentence in answer.sentences)} of {len(answer.sentences)} flagged"
+    for text, part in parts:
+        _say_hanging(
+            answer_line(plain(text, _shade(part)), part.confidence, ["flagged"] if part.flagged else [])
+        )
+    flagged = f"{sum(part.flagged for _, part in parts)} of {len(parts)} flagged"
     _say_hanging(answer_line(Text("The whole answer", "bold"), answer.confidence, [flagged, *remarks]))
 
 
-def _shade(sentence: "Sentence") -> str:
-    if sentence.flagged:
+def _shade(part: "Sentence | Field | ToolCall") -> str:
+    if part.flagged:
         return "black on light_pink1"
-    return "black on wheat1" if sentence.confidence < _SURE else ""
+    return "black on wheat1" if (part.confidence or 0) < _SURE else ""
 
 
 def _say_hanging(line: Text) -> None:

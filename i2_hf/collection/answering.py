@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 
+from i2_hf.collection.checked import checked_again
 from i2_hf.collection.collector import Collector, Decoding
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.loading import Data
@@ -12,7 +13,7 @@ from i2_hf.labeling.base import Labeler
 from i2_hf.labeling.graders import is_built_in
 from i2_hf.labeling.sources import GraderChoice, find_labeler
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.probe.caveats import NO_EVIDENCE, TOOL_CALL, Caveat
+from i2_hf.probe.caveats import Caveat
 
 
 def answer_rows(
@@ -25,7 +26,7 @@ def answer_rows(
 ) -> StateDataset:
     """Answer and label with the probe's own tasks, prompts and grader."""
     if isinstance(data, StateDataset):
-        return data.reading(model.reader.spec)
+        return checked_again(model, data) if model.checker else data.reading(model.reader.spec)
     data = data.for_tasks(list(model.config.prompts or ()))
     labeler = labeler_for(model, data, grader)
     return Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data)
@@ -50,11 +51,7 @@ def labeler_for(model: InternalInspectorForCausalLM, data: Data, grader: GraderC
 
 def scorable(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
     """Without the rows that no calibration would give a confidence."""
-    lacks_evidence = (NO_EVIDENCE in model.assessor.prompt_caveats(example) for example in rows.examples)
-    reasons = [
-        NO_EVIDENCE if lacks else TOOL_CALL if example.calls_tool else None
-        for example, lacks in zip(rows.examples, lacks_evidence, strict=True)
-    ]
+    reasons = [model.assessor.unjudged(row.example, row.text, rows.provenance.support) for row in rows.rows]
     return rows.select(with_confidence(reasons))
 
 

@@ -4,15 +4,19 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from i2_hf.backends.identity import describe, digest
 from i2_hf.backends.requests import Choose
+from i2_hf.claims.claim import SENTENCE, Completion
 from i2_hf.claims.evidence import find_evidence
-from i2_hf.collection.cache import StateCache, default_folder
+from i2_hf.collection.cache import StateCache, StoredRow, default_folder
 from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.checked import checker_cache, store_checked
 from i2_hf.collection.dataset import Answered, Provenance, StateDataset
-from i2_hf.data.example import Example
+from i2_hf.data.example import LONG_ANSWER, Example
 from i2_hf.data.loading import Data
 from i2_hf.data.splits import find_groups
 from i2_hf.errors import DataError, DataWarning, SettingError, TruncationWarning
@@ -20,8 +24,9 @@ from i2_hf.inference.request_builder import RequestBuilder, samplings, training_
 from i2_hf.labeling.base import Response
 from i2_hf.labeling.sources import GraderChoice, find_labeler, label_responses
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.probe.configuration import feature_spec
 from i2_hf.prompting.logged import logged_settings
-from i2_hf.prompting.prompts import Prompt, PromptSettings
+from i2_hf.prompting.prompts import Prompt, PromptSettings, default_prompt
 
 # A long run first tries this many rows, to stop early if the labels can teach nothing.
 _PILOT_ROWS = 256
@@ -51,6 +56,14 @@ class Decoding:
         return cls(temperature, samples, seed)
 
 
+class _Draft(NamedTuple):
+    example: Example
+    text: str
+    stopped: bool
+    temperature: float
+    chosen: bool = False
+
+
 class Collector:
     """Answers and labels with one model, through the cache."""
 
@@ -65,21 +78,25 @@ class Collector:
     ) -> None:
         self.model, self.labeler, self.decoding = model, find_labeler(grader), decoding or Decoding()
         self.max_new_tokens = max_new_tokens
-        self.builder = self._builder(model, max_new_tokens, prompts or {})
-        self.cache = StateCache(Path(cache_dir or default_folder()), digest(model.language_model))
+        self._prompts = prompts or {}
+        self._cache_root = Path(cache_dir or default_folder())
+        self.cache = checker_cache(model, self._cache_root) if model.checker else self.writer_cache
+
+    @cached_property
+    def builder(self) -> RequestBuilder:
+        """A checker needs it only for rows without a response."""
+        return self._builder(self.model, self.max_new_tokens, self._prompts)
+
+    @cached_property
+    def writer_cache(self) -> StateCache:
+        return StateCache(self._cache_root, digest(self.model.language_model))
 
     def collect(self, data: Data, for_training: bool = False) -> StateDataset:
         """Answers that the labeler could not label stay, unless they are `for_training`."""
         examples, groups = data.examples, find_groups(data.examples)
-        if for_training:
-            self.builder = self._builder(self.model, self.max_new_tokens, self._logged_prompts(examples))
         support = self._labels_support(examples)
-        self.builder.checks_support = support and self.model.config.sentences
-        if for_training and self.labeler.needs_references and len(examples) >= 4 * _PILOT_ROWS:
-            for example in examples:
-                self.builder.request(example)  # A row that is too long fails now, and not after the pilot.
-            spread = slice(None, None, len(examples) // _PILOT_ROWS + 1)
-            _check_both_kinds(self.answer(examples[spread], groups[spread], "Sampling"), "sampled answers")
+        if not self.model.checker:
+            self._prepare(examples, groups, support, for_training)
         rows = self.answer(examples, groups)
 
         if cut := sum(not row.completion.stopped for row in rows):
@@ -92,45 +109,80 @@ class Collector:
         if for_training:
             rows = labelled(rows)
             _check_both_kinds(rows, "answers")
-        tasks = dict.fromkeys(example.task for example in examples)
-        prompts = {task: self.builder.prompter(task).prompt.to_dict() for task in tasks}
+        config = self.model.config
+        if config.checker:
+            prompts = config.prompts or {LONG_ANSWER: default_prompt(LONG_ANSWER, None).to_dict()}
+        else:
+            tasks = dict.fromkeys(example.task for example in examples)
+            prompts = {task: self.builder.prompter(task).prompt.to_dict() for task in tasks}
         provenance = Provenance(
-            describe(self.model.language_model), prompts, data.names, self.labeler, self.cache, support
+            describe(self.model.probed_model), prompts, data.names, self.labeler, self.cache, support
         )
-        return StateDataset(rows, self.builder.reader.spec, provenance)
+        return StateDataset(rows, feature_spec(config), provenance)
 
     def answer(
         self, examples: Sequence[Example], groups: Sequence[str], label: str = "Answering"
     ) -> list[Answered]:
         """Each example's answers in turn, the greedy one first."""
+        if self.model.checker and all(example.response is not None for example in examples):
+            drafts = [_Draft(e, e.response or "", not e.truncated, e.temperature) for e in examples]
+        else:
+            drafts, results = self._write(examples, label)
+        if self.model.checker:
+            results = store_checked(self.model, self.cache, [draft[:3] for draft in drafts])
+
+        others, responses = self._samples(examples), []
+        for draft, (completion, _) in zip(drafts, results, strict=True):
+            has_sentences = self.model.config.sentences and all(p.kind == SENTENCE for p in completion.parts)
+            spans = completion.offsets(draft.text) if has_sentences else None
+            samples = others[id(draft.example)]
+            responses.append(
+                Response(draft.example, draft.text, spans, draft.chosen, samples, completion.parts)
+            )
+        labels = label_responses(self.labeler, responses, self.cache.root, str(self.model.device))
+        group_of = dict(zip(map(id, examples), groups, strict=True))
+        return [
+            Answered(example, text, completion, found, stored, group_of[id(example)], temperature)
+            for (example, text, _, temperature, _), (completion, stored), found in zip(
+                drafts, results, labels, strict=True
+            )
+        ]
+
+    def _prepare(
+        self, examples: Sequence[Example], groups: Sequence[str], support: bool, training: bool
+    ) -> None:
+        if training:
+            self.builder = self._builder(self.model, self.max_new_tokens, self._logged_prompts(examples))
+        self.builder.checks_support = support and self.model.config.sentences
+        if training and self.labeler.needs_references and len(examples) >= 4 * _PILOT_ROWS:
+            for example in examples:
+                self.builder.request(example)  # A row that is too long fails now, and not after the pilot.
+            spread = slice(None, None, len(examples) // _PILOT_ROWS + 1)
+            _check_both_kinds(self.answer(examples[spread], groups[spread], "Sampling"), "sampled answers")
+
+    def _write(
+        self, examples: Sequence[Example], label: str
+    ) -> tuple[list[_Draft], list[tuple[Completion, StoredRow]]]:
         decoding, builder = self.decoding, self.builder
         asked, requests = [], []
-        for example, group in zip(examples, groups, strict=True):
+        for example in examples:
             count = decoding.samples if example.response is None else 0
             sampled = samplings(example, decoding.temperature, count, decoding.seed)
             requests += builder.requests(example, [None, *sampled])
-            asked.append((example, group, example.temperature))
-            asked += [(example, group, sampling.temperature) for sampling in sampled]
-        results = CachedBackend(self.cache, builder.reader, label).store(requests)
-
-        others, responses = self._samples(examples), []
-        for (example, _, _), request, (completion, _) in zip(asked, requests, results, strict=True):
+            asked.append((example, example.temperature))
+            asked += [(example, sampling.temperature) for sampling in sampled]
+        results = CachedBackend(self.writer_cache, builder.reader, label).store(requests)
+        drafts = []
+        for (example, temperature), request, (completion, _) in zip(asked, requests, results, strict=True):
             text = builder.text(example, request, completion)
-            sentences = completion.offsets(text) if builder.reader.spec.kinds else None
-            responses.append(
-                Response(example, text, sentences, isinstance(request, Choose), others[id(example)])
-            )
-        labels = label_responses(self.labeler, responses, self.cache.root, str(builder.reader.device))
-        return [
-            Answered(example, response.text, completion, found, stored, group, temperature)
-            for (example, group, temperature), response, (completion, stored), found in zip(
-                asked, responses, results, labels, strict=True
-            )
-        ]
+            drafts.append(_Draft(example, text, completion.stopped, temperature, isinstance(request, Choose)))
+        return drafts, results
 
     def _labels_support(self, examples: Sequence[Example]) -> bool:
         """A trained probe stays what it is. For a new one, most rows must be labelled by their evidence."""
         config = self.model.config
+        if config.checker:
+            return True
         if config.training:
             return bool(config.training["target"] == "support")
         by_evidence = [
@@ -142,6 +194,9 @@ class Collector:
 
     def _samples(self, examples: Sequence[Example]) -> dict[int, list[str]]:
         """The further answers that the labeler wants, by each example's id. No training row is among them."""
+        texts: dict[int, list[str]] = {id(example): [] for example in examples}
+        if not self.labeler.samples:
+            return texts
         asked = [
             (example, request)
             for example in examples
@@ -151,8 +206,9 @@ class Collector:
                 samplings(example, 1.0, self.labeler.samples, ~self.decoding.seed),
             )
         ]
-        results = CachedBackend(self.cache, self.builder.reader, "Sampling").store([r for _, r in asked])
-        texts: dict[int, list[str]] = {id(example): [] for example in examples}
+        results = CachedBackend(self.writer_cache, self.builder.reader, "Sampling").store(
+            [r for _, r in asked]
+        )
         for (example, request), (completion, _) in zip(asked, results, strict=True):
             texts[id(example)].append(self.builder.text(example, request, completion))
         return texts

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from i2_hf.collection.answering import scorable
 from i2_hf.collection.collector import Collector, Decoding
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.collection.pairs import with_pairs
@@ -65,6 +66,7 @@ def collect_states(
     if any(example.task == LONG_ANSWER for example in data.examples):
         read_sentences(model)
     rows = Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data, for_training=True)
+    rows = scorable(model, rows)
     splits = _split(rows, data.examples, plan, shares, seed)
     if pairs and "train" in splits:
         splits["train"] = with_pairs(model, splits["train"])

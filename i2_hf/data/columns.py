@@ -58,6 +58,8 @@ _MORE_ROLES = {
     "writer": "model model_name writer",
     "labels": "labels bad_spans spans hallucination_labels sentence_labels annotation annotations",
     "sentences": "sentences",
+    "reference_calls": "reference_calls reference_tool_calls expected_calls expected_tool_calls",
+    "reference_json": "reference_json expected_json",
     "hallucinated": "hallucinated_answer hallucinated_response hallucinated_summary",
 }
 NAMES = ROLES | {role: tuple(names.split()) for role, names in _MORE_ROLES.items()}

@@ -19,6 +19,13 @@ Span = tuple[int, int]  # character offsets, the end excluded
 Json = dict[str, Any]
 
 
+OMITTED = ...  # among the accepted values of an argument that may be left out
+
+
+class OneOf(tuple[Any, ...]):
+    """The values that a reference accepts in one place."""
+
+
 class Call(NamedTuple):
     """A tool call, as the model made it."""
 
@@ -51,8 +58,11 @@ class Example:
     calls_tool: bool = False  # whether the reply holds a tool call, even one that `tool_calls` lacks
     evidence: tuple[str, ...] = ()  # the roles whose messages hold the passages, if the user named any
     tools: tuple[Json, ...] = ()  # the `name`, `description` and `parameters` of each
+    steps: tuple[Message, ...] = ()  # with `tools`: the calls and their results after `question`
     tool_calls: tuple[Call, ...] = ()  # those that the reply holds beside `response`
     schema: Json | None = None  # of the JSON that the answer is to be
+    reference_calls: tuple[tuple[str, Json], ...] | None = None  # names and arguments; () if none is right
+    reference_json: Any = None
 
     def __post_init__(self) -> None:
         if self.bad_spans is not None:
@@ -62,7 +72,11 @@ class Example:
 
     @property
     def gradable(self) -> bool:
-        return self.mark is not None or bool(self.references)
+        return self.mark is not None or bool(self.references) or self.has_structured_reference
+
+    @property
+    def has_structured_reference(self) -> bool:
+        return self.reference_calls is not None or self.reference_json is not None
 
     @property
     def reply(self) -> str | None:
@@ -92,6 +106,8 @@ class Example:
 
 # A bare statement is scored as the model's reply to this.
 STATEMENT_REQUEST = "Tell me something that is true."
+SUMMARY_REQUEST, RECORD_REQUEST = "Summarize the passage.", "Describe the record."
+STOCK_REQUESTS = (STATEMENT_REQUEST, SUMMARY_REQUEST, RECORD_REQUEST)
 
 
 def canonical(text: str) -> str:

@@ -18,6 +18,7 @@ class Layout:
     task: str | None = None
     nested: bool = False  # a cell that holds JSON wraps the question or the response
     numbered: bool = False  # the answer counts the choices from 0
+    alternatives: bool = False  # each argument of a reference call lists its accepted values
     ignores: str = ""  # columns that look useful and are not
 
 
@@ -31,6 +32,7 @@ LAYOUTS = (
     Layout("Ragas", "retrieved_contexts", {"context": "retrieved_contexts"}, ignores="reference_contexts"),
     Layout("DeepEval", "retrieval_context", {"context": "retrieval_context"}),
     Layout("Alpaca", "instruction input", question="{instruction}\n\n{input}"),
+    Layout("BFCL", "messages tools calls subset", {"reference_calls": "calls"}, alternatives=True),
     Layout("MMLU", "subject choices answer", numbered=True),
     Layout("HaluEval", "document summary hallucination", {"response": "summary"}),
     Layout("HaluEval", "user_query chatgpt_response", {"response": "chatgpt_response"}),

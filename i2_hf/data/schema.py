@@ -17,8 +17,10 @@ from i2_hf.data.example import (
     EXTRACTIVE,
     LONG_ANSWER,
     MULTIPLE_CHOICE,
+    RECORD_REQUEST,
     SHORT_ANSWER,
     STATEMENT_REQUEST,
+    SUMMARY_REQUEST,
     YES_NO,
     Example,
     Message,
@@ -29,7 +31,6 @@ from i2_hf.errors import DataError
 
 Cells = dict[str, Any]  # role -> a row's cell
 
-_SUMMARY_REQUEST, _RECORD_REQUEST = "Summarize the passage.", "Describe the record."
 _ASKING_ROLES = ("question", "messages", "context", "system", "writer")
 _STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "reason")
 _HIGHEST_TEMPERATURE = 2
@@ -94,19 +95,20 @@ class Schema:
             in_chat = history.pop(0)["content"] if history and history[0]["role"] == "system" else ""
             content = in_chat if system in in_chat else f"{system}\n\n{in_chat}".strip()
             history.insert(0, {"role": "system", "content": content})
-        # What a tool returned is the passage that the reply rests on, and every chat template takes that.
-        passages = [
-            values.passage(cells.get("context")),
-            *(t["content"] for t in after if t["role"] == "tool"),
-        ]
         request = [row, self._cell(row, "question"), cells.get("messages")]
+        functions = tools.functions(_requested("tools", request))
+        steps = after[:-1] if after and after[-1]["role"] == "assistant" else after
+        passages = [values.passage(cells.get("context"))]
+        if not functions:  # What a tool returned is then a passage, which every chat template takes.
+            passages += [turn["content"] for turn in steps if turn["role"] == "tool"]
         example = Example(
             question=chat[at]["content"],
             history=tuple(history),
             context="\n\n".join(filter(None, passages)) or None,
             response=response,
             conversation=values.text(cells.get("conversation")).strip() or None,
-            tools=tools.functions(_requested("tools", request)),
+            tools=functions,
+            steps=tuple(steps) if functions else (),
             schema=tools.answer_schema(_requested("response_format", request)),
         )
         if response is None:
@@ -183,12 +185,13 @@ class Schema:
     def _stock_question(self, context: Any) -> str:
         if self.columns.is_named("response", "statement", "claim") or values.blank(context):
             return STATEMENT_REQUEST
-        return _RECORD_REQUEST if isinstance(context, Mapping) else _SUMMARY_REQUEST
+        return RECORD_REQUEST if isinstance(context, Mapping) else SUMMARY_REQUEST
 
     def _graded(self, example: Example, row: Row) -> Example:
         """Add the task, the choices and whatever tells right from wrong."""
         options, task = self._options(row), self._task
-        references = self._references(row, options)
+        example = self._with_structured_references(example, row)
+        references = () if example.has_structured_reference else self._references(row, options)
         if options.texts:
             right = [self._right_option(key, options) for key in references]
             if None in right:
@@ -221,6 +224,18 @@ class Schema:
             mark=mark,
             bad_spans=bad_spans,
         )
+
+    def _with_structured_references(self, example: Example, row: Row) -> Example:
+        """Where JSON is asked for, the usual column of references may hold it too."""
+        calls = tools.reference_calls(self._cell(row, "reference_calls"), self.columns.layout.alternatives)
+        role = (
+            "reference_json" if "reference_json" in self.columns.roles or example.schema is None else "answer"
+        )
+        cell = self._cell(row, role)
+        reference = None if values.blank(cell) else values.exact(cell)
+        if not isinstance(reference, dict | list | None):
+            raise DataError("its reference is no JSON object or array")
+        return replace(example, reference_calls=calls, reference_json=reference)
 
     def _references(self, row: Row, options: Options) -> tuple[str, ...]:
         cell, name = self._cell(row, "answer"), squash(self.columns.roles.get("answer", ""))

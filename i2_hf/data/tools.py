@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from i2_hf.data import values
-from i2_hf.data.example import Call, Json
+from i2_hf.data.example import OMITTED, Call, Json, OneOf
 from i2_hf.errors import DataError
 
 CALL_KEYS = ("tool_calls", "function_call", "functionCall", "toolUse")
@@ -31,9 +31,28 @@ def _call(item: Any) -> Call:
         return _call(inner)
     if wrapped := calls(item):
         return wrapped[0]
-    arguments = next((item[key] for key in _ARGUMENT_KEYS if not values.blank(item.get(key))), {})
+    arguments: Any = next((item[key] for key in _ARGUMENT_KEYS if not values.blank(item.get(key))), {})
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
     return Call(values.text(item.get("name")), values.text(text))
+
+
+def reference_calls(cell: Any, alternatives: bool) -> tuple[tuple[str, Json], ...] | None:
+    """With `alternatives`, as in BFCL, each value is a list of the accepted ones, where "" is none at all."""
+    if values.blank(cell):
+        return None
+    found = [(name, values.exact(arguments)) for name, arguments in calls({"tool_calls": cell})]
+    if not all(name and isinstance(arguments, dict) for name, arguments in found):
+        raise DataError("expected its reference calls as a list of {'name': ..., 'arguments': {...}}")
+    return tuple((name, _alternatives(arguments) if alternatives else arguments) for name, arguments in found)
+
+
+def _alternatives(value: Any) -> Any:
+    if isinstance(value, dict):
+        listed = {key: options if isinstance(options, list) else [options] for key, options in value.items()}
+        return {key: OneOf(map(_alternatives, options)) for key, options in listed.items()}
+    if isinstance(value, list):
+        return list(map(_alternatives, value))
+    return OMITTED if value == "" else value
 
 
 def functions(cell: Any) -> tuple[Json, ...]:

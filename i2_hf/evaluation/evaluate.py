@@ -59,7 +59,7 @@ def evaluate_probe(
     if report is not None:
         grader = find_labeler(grader) if grader else None  # Its file is an input, once it is imported.
         models = [model.name_or_path, model.config.name_or_path, model.config.base_model_name_or_path]
-        report = check_file(Path(report), as_sources(data), [*models, model.language_model.name_or_path])
+        report = check_file(Path(report), as_sources(data), [*models, model.probed_model.name_or_path])
     if not isinstance(data, StateDataset):
         data = load_data(data, FOR_TESTING, **reading)
         grader = labeler_for(model, data, grader)

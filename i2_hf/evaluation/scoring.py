@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from i2_hf.claims.kinds import KINDS
 from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.checked import checked_answers
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Row
@@ -62,10 +63,13 @@ def scored_rows(collector: Collector, data: Data, samples: int = 0) -> tuple[lis
 
 
 def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
-    model, builder = collector.model, collector.builder
+    model = collector.model
     examples = data.for_tasks(list(model.config.prompts or ())).examples
-    backend = CachedBackend(collector.cache, model.reader, "Answering")
-    answers = Answerer(builder, backend, model.assessor).answer(examples, samples)
+    if model.checker and all(example.response is not None for example in examples):
+        answers = checked_answers(model, collector.cache, examples)
+    else:
+        backend = CachedBackend(collector.writer_cache, model.reader, "Answering")
+        answers = Answerer(collector.builder, backend, model.assessor).answer(examples, samples)
     if cut := sum(answer.truncated for answer in answers):
         message = (
             f"{cut:,} of {len(answers):,} answers were cut off by the length limit; see --max-new-tokens."
@@ -73,10 +77,12 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
         warnings.warn(message, TruncationWarning, stacklevel=2)
 
     responses = [
-        Response(example, answer.text, chosen=example.response is None and builder.chooses(example.task))
+        Response(
+            example, answer.text, chosen=example.response is None and collector.builder.chooses(example.task)
+        )
         for example, answer in zip(examples, answers, strict=True)
     ]
-    labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.reader.device))
+    labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.device))
     for example, answer, label in zip(examples, answers, labels, strict=True):
         added = {"prediction": answer.text or example.reply or "", **answer_fields(answer)}
         added |= {"correct": label.probability >= 0.5} if label else {}

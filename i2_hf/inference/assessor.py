@@ -3,13 +3,15 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from i2_hf.claims.claim import Claim, Completion
+from i2_hf.checking.checker import Checker
+from i2_hf.checking.queries import find_checks
+from i2_hf.claims.claim import SENTENCE, Claim, Completion, Scored
 from i2_hf.claims.evidence import find_evidence
 from i2_hf.claims.kinds import KINDS
-from i2_hf.claims.tool_calls import calls_tool
+from i2_hf.claims.tool_calls import call_claims, call_results, calls_tool
 from i2_hf.data.example import Example, Span
 from i2_hf.features.trace import PooledAnswer
 from i2_hf.inference.outputs import Answer
@@ -36,19 +38,28 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessor:
-    """It needs no language model."""
+    """It needs no language model. A `checker` reads each reply itself, whatever features come with it."""
 
     scorer: Scorer
     other_model: bool  # whether the language model is not the one that the probe records
     fitted: Set[str]  # the identities of the questions that trained or calibrated the probe
     warned: set[str]  # the codes that have been given as Python warnings
+    checker: Checker | None = None
 
     def answers(self, replies: Sequence[Reply]) -> list[Answer]:
+        if self.checker:
+            return list(map(self._checked_reply, replies))
         scored = self.scorer.score(reply.pooled for reply in replies)
         return [
             self.answer(example, text, pooled.completion, scored, row, extra)
             for row, (example, text, pooled, extra) in enumerate(replies)
         ]
+
+    def check(self, example: Example, text: str, extra: Sequence[Caveat] = ()) -> Answer:
+        """By the checker, for an answer that any model wrote."""
+        assert self.checker
+        pooled = self.checker.pool(find_checks(example, text), stopped=not example.truncated)
+        return self.answer(example, text, pooled.completion, self.scorer.score([pooled]), 0, extra)
 
     def answer(
         self,
@@ -73,39 +84,41 @@ class Assessor:
         if caveats.CUT_OFF in found and not _FULL_STOP.search(text):  # A fragment is no right answer.
             confidence, abstained = 0.0, True
             parts = parts._replace(confidence=0 * parts.confidence, flagged=parts.flagged | True)
+        found += [caveats.invalid(part.error) for part in completion.parts if part.error]
         has_number = voids < Voids.CONFIDENCE
         claims = completion.parts if voids < Voids.PARTS else ()
+        results = self.results(text, claims, completion.offsets(text), parts)
+        if example.tool_calls and not results.get("tool_calls"):
+            results["tool_calls"] = _unjudged_calls(example)
         return Answer(
             text=text,
             confidence=confidence if has_number else None,
             abstained=config.abstention is not None and (abstained or not has_number),
-            logprob=float(scored.statistic("logprob_sum")[row]),
+            logprob=None if self.checker else float(scored.statistic("logprob_sum")[row]),
             truncated=not completion.stopped,
             # Where there is no number, how it might be off is of no interest.
-            warnings=tuple(caveat for caveat in found if has_number or caveat.voids >= Voids.CONFIDENCE),
+            warnings=tuple(caveat for caveat in found if has_number or caveat.voids != Voids.GUARANTEE),
             target=self.target,
             certified=config.abstention is not None and not voids,
             novelty=novelty,
-            **self.results(text, claims, completion.offsets(text), parts),
+            **results,
         )
 
     def results(
         self, text: str, claims: Sequence[Claim], offsets: Sequence[Span], scores: ClaimScores
     ) -> dict[str, Any]:
         """For each kind of part, its field of an `Answer`."""
-        fields: dict[str, list[object]] = {
-            KINDS[kind].field: [] for kind in feature_spec(self.scorer.config).kinds
-        }
+        scored: dict[str, list[Scored]] = {kind: [] for kind in feature_spec(self.scorer.config).kinds}
         rows = zip(claims, offsets, scores.confidence.tolist(), scores.flagged.tolist(), strict=False)
         for claim, (start, end), confidence, flagged in rows:
-            kind = KINDS[claim.kind]
-            fields[kind.field].append(kind.result(text[start:end], start, end, confidence, flagged))
-        return fields
+            shown = claim._replace(text=text[start:end]) if claim.kind == SENTENCE else claim
+            scored[claim.kind].append(Scored(shown, (start, end), confidence, flagged))
+        return {KINDS[kind].field: KINDS[kind].results(parts) for kind, parts in scored.items()}
 
     def unscored(self, text: str, reason: Caveat) -> Answer:
         """An answer that could not be read at all."""
         abstained = self.scorer.config.abstention is not None
-        return Answer(text, None, abstained, 0.0, False, warnings=(reason,), target=self.target)
+        return Answer(text, None, abstained, None, False, warnings=(reason,), target=self.target)
 
     @property
     def target(self) -> Literal["truth", "support"]:
@@ -118,7 +131,7 @@ class Assessor:
         if (training := config.training) is None:
             yield caveats.UNTRAINED
             return
-        if self.target == "support" and not find_evidence(example):
+        if self.target == "support" and not (self._judges_calls(example) or find_evidence(example)):
             yield caveats.NO_EVIDENCE
         if config.positions == ["prompt"] and example.response is not None:
             yield caveats.ANSWER_UNREAD
@@ -127,11 +140,11 @@ class Assessor:
         if self.other_model:
             yield caveats.OTHER_MODEL
         # A probe that reads other models' answers was made for no decoding in particular.
-        if (
-            not training["writers"]
-            and example.temperature > _TEMPERATURE_MARGIN * training["temperatures"][-1]
-        ):
+        reads_others = training["writers"] or config.checker
+        if not reads_others and example.temperature > _TEMPERATURE_MARGIN * training["temperatures"][-1]:
             yield caveats.SAMPLED
+        if config.checker:  # It is shown no prompt.
+            return
         if config.prompts and example.task not in config.prompts:
             yield caveats.OTHER_TASK
         elif config.prompts and config.abstention:
@@ -140,6 +153,17 @@ class Assessor:
                 *config.abstention["prompts"]
             }:
                 yield caveats.OTHER_PROMPT
+
+    def unjudged(self, example: Example, text: str, support: bool) -> Caveat | None:
+        """Why no training or calibration could give this answer a confidence, if that is so."""
+        judges_calls = self._judges_calls(example)
+        if support and not (judges_calls or find_evidence(example)):
+            return caveats.NO_EVIDENCE
+        if calls_tool(text) or (example.calls_tool and not judges_calls):
+            return caveats.TOOL_CALL
+        if judges_calls and text.strip() and not find_evidence(example):
+            return caveats.UNCHECKED_TEXT
+        return None
 
     def is_too_long(self, tokens: int) -> bool:
         config = self.scorer.config
@@ -159,12 +183,31 @@ class Assessor:
                 self.warned.add(caveat.code)
                 warnings.warn(str(caveat), caveat.category, stacklevel=5)
 
+    def _checked_reply(self, reply: Reply) -> Answer:
+        example, text, (completion, features), extra = reply
+        answer = self.check(replace(example, truncated=not completion.stopped), text, extra)
+        if example.response is not None:
+            return answer
+        return replace(answer, logprob=float(features.statistic("logprob_sum")[0]))
+
+    def _judges_calls(self, example: Example) -> bool:
+        return bool(self.checker and example.tool_calls)
+
     def _answer_caveats(self, example: Example, text: str, completion: Completion) -> Iterator[Caveat]:
-        if example.calls_tool or calls_tool(text):
-            yield caveats.TOOL_CALL
+        if (reason := self.unjudged(example, text, support=False)) is not None:
+            yield reason
+        threshold = self.scorer.config.abstention
+        if threshold and {part.kind for part in completion.parts} - {*threshold.get("kinds", [SENTENCE])}:
+            yield caveats.OTHER_KIND
         if self.is_too_long(len(completion.content)):
             yield caveats.TOO_LONG
         # Training graded the answers that its own limit cut off, so those are calibrated as they stand.
         limits = [prompt["max_new_tokens"] for prompt in (self.scorer.config.prompts or {}).values()]
         if not completion.stopped and len(completion.tokens) < min(limits, default=0):
             yield caveats.CUT_OFF
+
+
+def _unjudged_calls(example: Example) -> list[Any]:
+    """They have no confidence, unless a rule shows them to be wrong."""
+    claims = [claim for call in example.tool_calls for claim in call_claims(call, example.tools)]
+    return call_results([Scored(claim, (0, 0), 0.0 if claim.error else None, True) for claim in claims])

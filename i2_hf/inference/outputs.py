@@ -6,8 +6,10 @@ from typing import Any, Literal
 from torch import Tensor
 from transformers.utils import ModelOutput
 
+from i2_hf.claims.fields import Field
 from i2_hf.claims.kinds import KINDS
 from i2_hf.claims.sentences import Sentence
+from i2_hf.claims.tool_calls import ToolCall
 from i2_hf.probe.caveats import Caveat
 
 
@@ -18,12 +20,14 @@ class Answer:
     text: str  # kept when the model abstains, too
     confidence: float | None  # None where a number would mean nothing; `warnings` says why
     abstained: bool  # False without a threshold. With one, True for an answer that has no confidence.
-    logprob: float  # the language model's own, summed over the answer
+    logprob: float | None  # the language model's own, summed. A checker has none for a supplied answer.
     truncated: bool  # whether the length limit cut the answer off
     sentences: list[Sentence] | None = field(default=None, hash=False)  # from a probe for sentences
     warnings: tuple[Caveat, ...] = ()  # strings, each with a `.code`
     target: Literal["truth", "support"] = "truth"  # whether it is right, or whether the evidence says so
     certified: bool = False  # whether the probe's risk guarantee covers this answer
+    tool_calls: list[ToolCall] = field(default_factory=list, hash=False)
+    fields: list[Field] = field(default_factory=list, hash=False)  # of a JSON answer
     novelty: int = field(default=0, repr=False)  # 0 for a familiar question, 1 for an unusual one, 2 beyond
 
 
@@ -33,7 +37,8 @@ def confidence_fields(answer: Answer) -> dict[str, Any]:
     fields["warnings"] = list(map(str, answer.warnings))
     fields["warning_codes"] = [caveat.code for caveat in answer.warnings]
     for kind in KINDS.values():
-        if (parts := getattr(answer, kind.field)) is not None:
+        parts = getattr(answer, kind.field)
+        if parts or (kind.field == "sentences" and parts is not None):
             fields[kind.field] = list(map(asdict, parts))
     return fields
 

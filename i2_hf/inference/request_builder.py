@@ -91,6 +91,8 @@ class RequestBuilder:
         return self.prompter(task).prompt.choose_by == "likelihood" and not self.config.sentences
 
     def request(self, example: Example) -> Request:
+        if self.config.checker and example.response is not None:  # The writer has nothing to read.
+            return Replay([0], Completion([], 0, 0, stopped=not example.truncated))
         prompter, limit = self.prompter(example.task), self.reader.context_length
         prompt, undated = prompter.encode(example), prompter.encode_undated(example)
         stops = replace(self.stops, evidence=self.evidence(example))
@@ -133,7 +135,9 @@ class RequestBuilder:
 
     def evidence(self, example: Example) -> Evidence | None:
         """For a probe that checks support. Its model would take any text of the prompt for a source."""
-        if not self.checks_support or not (passages := "\n\n".join(find_evidence(example))):
+        if self.config.checker or not self.checks_support:
+            return None
+        if not (passages := "\n\n".join(find_evidence(example))):
             return None
         said = (terms(text) for text in (example.question, *(turn["content"] for turn in example.history)))
         if not (hearsay := set().union(*said) - terms(passages)):

@@ -11,7 +11,8 @@ from threading import Event
 import numpy as np
 
 from i2_hf.claims.claim import Completion
-from i2_hf.claims.sentences import Sentence
+from i2_hf.claims.fields import may_become_json
+from i2_hf.claims.sentences import Sentence, split_sentences
 from i2_hf.data.example import Example
 from i2_hf.features.accumulator import Accumulator
 from i2_hf.inference.assessor import Assessor
@@ -38,6 +39,7 @@ class AnswerStream:
 
     def __init__(self, assessor: Assessor, example: Example) -> None:
         self._assessor, self._scorer = assessor, assessor.scorer
+        self._example = example
         self._spec = feature_spec(assessor.scorer.config)
         self._has_numbers = voided(assessor.prompt_caveats(example)) < Voids.PARTS
         self._picked: tuple[Completion, str, int] | None = None  # the answer, its text, and its settled parts
@@ -82,6 +84,8 @@ class AnswerStream:
         new_text = text[len(self._text) :]
         self._text += new_text
         self._confidence, sent = math.nan, len(self._scores)
+        if self._assessor.checker:
+            return Progress(new_text, None, self._checked(text, settled) if settled > sent else [])
         unsent = answer.parts[sent:] if self._spec.kinds else answer.claims * running
         # A part with a prompt of its own is read once the answer is whole, and those after it wait.
         claims = list(takewhile(lambda claim: claim.prompt is None, unsent))
@@ -99,6 +103,16 @@ class AnswerStream:
             return Progress(new_text, None, sentences)
         self._confidence = self._scorer.combine(*known.T)[1] if self._spec.kinds else float(known[0, 1])
         return Progress(new_text, self._confidence, sentences)
+
+    def _checked(self, text: str, settled: int) -> list[Sentence]:
+        """A checker gives each sentence its number as it ends, and the answer its own at the end."""
+        if self._example.schema is not None or may_become_json(text):
+            return []
+        ends = [end for _, end in split_sentences(text)][:settled]
+        answer = self._assessor.check(self._example, text[: max(ends, default=0)])
+        sentences = (answer.sentences or [])[len(self._scores) :]
+        self._scores = np.zeros((len(self._scores) + len(sentences), 2))
+        return sentences
 
 
 class ConfidenceStreamer:

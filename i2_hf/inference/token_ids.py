@@ -153,7 +153,9 @@ class TokenCall:
             replace(completion, end=end, parts=transcript.read(completion.tokens[:end]).completion().parts)
             for end in range(completion.start + 1, completion.end)
         ]
-        if prefixes:
+        if self._assessor.checker:  # It reads whole sentences.
+            running[completion.start :] = math.nan
+        elif prefixes:
             scored = self._assessor.scorer.score(
                 PooledAnswer(p, trace.pool(spec, p.claims)) for p in prefixes
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from i2_hf.claims.claim import Claim
 from i2_hf.claims.thinking import final_answer
 from i2_hf.data.example import Example, Span
 from i2_hf.labeling.graders import Grader
@@ -18,7 +19,7 @@ Source = Literal["marks", "references", "agreement", "judge", "passages"]
 class Label:
     probability: float
     source: Source
-    sentences: tuple[float, ...] | None = None  # for each sentence, where the source can tell
+    sentences: tuple[float, ...] | None = None  # for each part, where the source can tell
 
     @property
     def real(self) -> bool:
@@ -34,6 +35,7 @@ class Response:
     sentences: Sequence[Span] | None = None  # offsets into `text`, where each sentence wants a label
     chosen: bool = False  # it is an option's text, and never a letter
     samples: Sequence[str] = ()  # more answers to the question, for a labeler that asks for them
+    claims: Sequence[Claim] = ()  # its parts, where each call or field wants a label
 
     @property
     def parts(self) -> list[str]:

@@ -35,10 +35,10 @@ class Passages(Labeler):
             self.nli.model.to(device)
         grader = Grader(self.nli)
         unreferenced = [response for response in responses if not response.example.references]
-        supported = iter(self._by_passages(unreferenced, cache))
+        supported = iter(self.by_passages(unreferenced, cache))
         return [by_grader(grader, one) if one.example.references else next(supported) for one in responses]
 
-    def _by_passages(self, responses: list[Response], cache: Path) -> list[Label | None]:
+    def by_passages(self, responses: list[Response], cache: Path) -> list[Label | None]:
         asked = [_pairs(response) for response in responses]
         pairs = [pair for parts in asked for part in parts or () for pair in part]
         found = cached_verdicts(cache, self.nli.identity, pairs, self._decide, "Checking")

@@ -9,6 +9,7 @@ from i2_hf.labeling.base import Label, Labeler, Response, by_grader
 from i2_hf.labeling.graders import Grader, GraderFunction
 from i2_hf.labeling.judge import Judge
 from i2_hf.labeling.passages import Passages
+from i2_hf.labeling.structured import by_structure
 
 GraderChoice = str | GraderFunction | Grader | Labeler
 
@@ -51,9 +52,17 @@ def usable_rows(labeler: Labeler, data: Data) -> Data:
 def label_responses(
     labeler: Labeler, responses: Sequence[Response], cache: Path, device: str | None = None
 ) -> list[Label | None]:
-    """The data's own marks come first."""
-    asked = iter(labeler.label([one for one in responses if one.example.mark is None], cache, device))
-    return [next(asked) if one.example.mark is None else _marked(one) for one in responses]
+    """The data's own marks come first, and then its reference calls or JSON."""
+    known = list(map(_from_data, responses))
+    unknown = [response for response, label in zip(responses, known, strict=True) if label is None]
+    asked = iter(labeler.label(unknown, cache, device))
+    return [label or next(asked) for label in known]
+
+
+def _from_data(response: Response) -> Label | None:
+    if response.example.mark is not None:
+        return _marked(response)
+    return by_structure(response) if response.example.has_structured_reference else None
 
 
 def _marked(response: Response) -> Label:

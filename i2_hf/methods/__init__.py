@@ -14,6 +14,7 @@ from i2_hf.methods.candidates import Candidates
 from i2_hf.methods.candidates.paraphrases import TRANSLATOR
 from i2_hf.methods.ccs import ContrastConsistentSearch
 from i2_hf.methods.consistency import SemanticEntropy, TokenAgreement
+from i2_hf.methods.entailment import Entailment
 from i2_hf.methods.probes import TrainedProbe, saplma
 from i2_hf.methods.saving import read_saved_method, restore
 from i2_hf.methods.temperature import TemperatureScaling
@@ -58,6 +59,7 @@ _BUILDERS: dict[str, Callable[..., Method]] = {
     "candidates-combo": partial(
         Candidates, losses=("qa", "margin"), calibration="temperature", translators=TRANSLATOR, retrieval=True
     ),
+    "entailment": Entailment,
     "no-states": NoStatesMethod,
 }
 METHODS = tuple(_BUILDERS)

@@ -26,6 +26,7 @@ from i2_hf.metrics.figures import calibration_errors
 from i2_hf.metrics.result_types import Comparison
 from i2_hf.metrics.summary import compare_scores
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.storage.folder import SavedProbe
 
 LOGPROBS, NO_STATES = ("logprob", "mean-logprob"), "no-states"
 SHARES = {"train": 0.55, "validation": 0.1, "calibration": 0.1, "test": 0.25}
@@ -93,7 +94,8 @@ def compare(
     if not (test := splits["test"]):
         raise DataError("None of the answers to test on got a label. Check the grader.")
     for name, inspector in inspectors.items():
-        if any((inspector.config.prompts or {}).get(t) != p for t, p in test.provenance.prompts.items()):
+        prompts = inspector.config.prompts or {}
+        if not inspector.checker and any(prompts.get(t) != p for t, p in test.provenance.prompts.items()):
             warnings.warn(f"{name} was trained with another prompt, and may do worse here.", DriftWarning, 2)
 
     predictions, costs = {}, {}
@@ -196,7 +198,8 @@ def _named_probes(
         name = f"probe {number}"
         if not isinstance(probe, InternalInspectorForCausalLM):
             name = f"./{probe}" if str(probe) in known_names() else str(probe)
-            probe = InternalInspectorForCausalLM.from_pretrained(probe, model.language_model)
+            base_model = None if SavedProbe(probe).config().checker else model.language_model
+            probe = InternalInspectorForCausalLM.from_pretrained(probe, base_model)
         if probe.config.sentences != long_answers:
             unit, kind = ("whole answers", "long") if long_answers else ("sentences", "short")
             raise DataError(f"{name} is a probe for {unit}, and this data has {kind} answers. Leave it out.")

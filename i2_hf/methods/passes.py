@@ -14,6 +14,7 @@ from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, replay_of
 from i2_hf.backends.runner import Caching
 from i2_hf.collection.cached_backend import CachedBackend
+from i2_hf.collection.checked import checked_again
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
@@ -31,6 +32,8 @@ def builder_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> Reque
 
 def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
     """`rows` with the states that `model` reads. Those not in the cache cost one forward pass."""
+    if model.checker:
+        return checked_again(model, rows)
     spec = model.reader.spec
     if spec.kinds != rows.spec.kinds:
         kinds = {True: "sentences", False: "whole answers"}

@@ -30,8 +30,8 @@ class ProbeMethod(Ranker):
 
     inspector: InternalInspectorForCausalLM
 
-    def states_needed(self) -> FeatureSpec:
-        return self.inspector.reader.spec
+    def states_needed(self) -> FeatureSpec | None:
+        return None if self.inspector.checker else self.inspector.reader.spec
 
     def answered(self, data: Any, **reading: Any) -> StateDataset:
         if isinstance(data, StateDataset) or not self.inspector.config.sentences:
@@ -63,7 +63,10 @@ class TrainedProbe(ProbeMethod):
         return type(model).from_base_model(model.language_model, model.tokenizer, **self._settings)
 
     def check_data(self, examples: Sequence[Example]) -> None:
-        if any(example.task == LONG_ANSWER for example in examples) and not self.states_needed().reads_answer:
+        if (
+            any(example.task == LONG_ANSWER for example in examples)
+            and not self.inspector.reader.spec.reads_answer
+        ):
             raise DataError("A probe that reads only the prompt cannot judge the sentences of long answers.")
 
     def train(self, splits: Splits) -> None:
@@ -85,7 +88,7 @@ def saved_probe(model: InternalInspectorForCausalLM, inspector: InternalInspecto
     config = inspector.config
     if config.training is None:
         raise SettingError("A probe to compare must be trained. Train it first.")
-    if inspector.language_model is not model.language_model:
+    if not inspector.checker and inspector.language_model is not model.language_model:
         check_match(config.language_model, config.base_model_name_or_path, model.language_model)
     method = ProbeMethod(model)
     method.inspector, method.scaling, method.fitted = inspector, inspector.scorer.scaling("probe"), True

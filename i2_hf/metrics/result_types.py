@@ -66,7 +66,7 @@ class Results(Estimates, Counts):
     """The probe's own figures."""
 
     rivals: dict[str, Estimates]
-    baseline: Estimates  # the rival "logprob"
+    baseline: Estimates  # the rival "logprob", or for a checker "word-overlap"
     sentences: NotRequired[SentenceResults]
     coverage: NotRequired[float]
     risk: NotRequired[float | None]

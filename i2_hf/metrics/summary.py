@@ -43,10 +43,9 @@ class Outcomes:
 
 
 def summarize(outcomes: Outcomes, resamples: int = RESAMPLES) -> Results:
-    """`outcomes` has the rival "logprob", which is the baseline."""
     probe, rivals = _beside_rivals(outcomes, resamples)
     results = cast(Results, {**_counts(outcomes.correct), **probe, "rivals": rivals})
-    results["baseline"] = rivals["logprob"]
+    results["baseline"] = rivals.get("logprob") or rivals["word-overlap"]
     if outcomes.abstained is not None:
         shown = outcomes.correct[~outcomes.abstained]
         results["coverage"] = len(shown) / len(outcomes.correct)

@@ -51,6 +51,13 @@ NO_EVIDENCE = Caveat(
     "no_evidence",
     Voids.PARTS,
 )
+UNCHECKED_TEXT = Caveat(
+    "There is no confidence for the whole answer, as there is no passage to check its text against. "
+    "Its tool calls have theirs.",
+    "no_evidence",
+    Voids.CONFIDENCE,
+    category=None,
+)
 TOO_LONG = Caveat(
     "There is no confidence, as this answer is far longer than those that the probe was trained on. "
     "Use a probe for sentences.",
@@ -97,10 +104,13 @@ MODEL_LABELS = Caveat(
     "answer. `i2-hf calibrate` on labelled rows changes that.",
     "model_labels",
 )
-# These three are ordinary use. They are given only by a probe that has a guarantee to lose.
+# These four are ordinary use. They are given only by a probe that has a guarantee to lose.
 OTHER_PROMPT = Caveat(
     "The risk guarantee does not cover this answer: it was certified with another system message or task.",
     "other_prompt",
+)
+OTHER_KIND = Caveat(
+    "The risk guarantee does not cover this answer: it was certified on another kind of claim.", "other_kind"
 )
 UNFAMILIAR = Caveat(
     "The risk guarantee does not cover this answer: its question is unlike those that it was certified on.",
@@ -114,6 +124,11 @@ UNFAMILIAR_DATA = Caveat(
     "guarantee lapses. Run `i2-hf calibrate` on a hundred or more labelled rows of this kind.",
     "unfamiliar_data",
 )
+
+
+def invalid(error: str) -> Caveat:
+    """The one kind whose text differs, as it names what is wrong with the caller's own answer."""
+    return Caveat(f"The confidence is 0. {error}.", "invalid", Voids.NOTHING, category=None)
 
 
 def voided(caveats: Iterable[Caveat]) -> Voids:

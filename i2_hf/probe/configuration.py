@@ -5,12 +5,12 @@ from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from i2_hf.claims.claim import SENTENCE
+from i2_hf.claims.claim import CALL, FIELD, SENTENCE
 from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
 from i2_hf.probe.calibration import check_method
-from i2_hf.probe.record import FORMAT_VERSION, Abstention, Calibration, Training, migrate
+from i2_hf.probe.record import FORMAT_VERSION, Abstention, Calibration, CheckerSettings, Training, migrate
 from i2_hf.prompting.prompts import PromptSettings, default_prompt
 from i2_hf.runtime.model_record import ModelRecord
 
@@ -24,10 +24,21 @@ _PAPER = {
     "contrastive_loss": "paper",
     "contrastive_weight": 1.0,
 }
+_CHECKER: dict[str, Any] = {
+    "sentences": True,
+    "encoder": "linear",
+    "embedding_size": 1,
+    "head": "linear",
+    "state_types": ["residual"],
+    "positions": ["answer_last", "answer_mean"],
+    "token_statistics": False,
+    "length_power": 0.0,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper-cnn": _PAPER | {"encoder": "resnet18"},
     "paper-transformer": _PAPER | {"encoder": "transformer"},
+    "checker": _CHECKER | {"checker": {}},
 }
 
 
@@ -54,6 +65,7 @@ class InternalInspectorConfig(PreTrainedConfig):
         logprob_weight: gives the answer's log-probability a fixed say, which training cannot unlearn.
         length_power: scales `answer_mean` by this power of the answer's length, so that a chatty
             wording dilutes the claim in it less.
+        checker: for `preset="checker"`, any of `rank`, `frozen_blocks`, `window_tokens` and `writer`.
 
     The other fields are filled in by `from_base_model` and by training; see docs/formats.md.
     """
@@ -88,6 +100,7 @@ class InternalInspectorConfig(PreTrainedConfig):
     base_model_kwargs: dict[str, str] | None = None  # its `subfolder`, `variant` or `gguf_file`
     logprob_weight: float = 0.0
     length_power: float = 0.0
+    checker: CheckerSettings | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         if not isinstance(self.format_version, int) or self.format_version > FORMAT_VERSION:
@@ -114,6 +127,8 @@ class InternalInspectorConfig(PreTrainedConfig):
             raise SettingError(
                 "A probe for sentences must read the answer: its `positions` are only the prompt."
             )
+        if self.checker is not None and any(getattr(self, name) != _CHECKER[name] for name in _CHECKER):
+            raise SettingError(f'A checker is made with preset="checker", which sets {", ".join(_CHECKER)}.')
         if self.language_model:
             self.layers = _layer_numbers(self.layers, self.language_model["num_hidden_layers"])
         super().__post_init__(**kwargs)
@@ -123,6 +138,11 @@ class InternalInspectorConfig(PreTrainedConfig):
         # The Auto classes read a config before they look for its model, so that need not load any sooner.
         import_module("i2_hf.modeling")
         return super().from_dict(migrate(config_dict), **kwargs)
+
+    @property
+    def writer(self) -> str | None:
+        """The language model that writes for a checker whose reader cannot."""
+        return self.checker["writer"] if self.checker else None
 
     @property
     def state_shape(self) -> tuple[int, int, int, int]:
@@ -136,7 +156,7 @@ class InternalInspectorConfig(PreTrainedConfig):
 def feature_spec(config: InternalInspectorConfig) -> FeatureSpec:
     """The prompt's states always come first: the forecast and the familiarity check read them."""
     positions = tuple(dict.fromkeys(["prompt", *config.positions]))
-    kinds = (SENTENCE,) if config.sentences else ()
+    kinds = (SENTENCE, FIELD, CALL) if config.checker else (SENTENCE,) if config.sentences else ()
     return FeatureSpec(positions, tuple(config.layers), tuple(config.state_types), kinds)
 
 

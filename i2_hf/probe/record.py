@@ -43,6 +43,7 @@ class Abstention(TypedDict):
     rows: int  # the independent questions or sources that certified it
     sentences: NotRequired[bool]
     prompts: list[str]  # the `prompt_hash` of those rows
+    kinds: NotRequired[list[str]]  # of the claims among them
 
 
 class Training(TypedDict):
@@ -63,6 +64,27 @@ class Training(TypedDict):
     missing_states: dict[str, list[int]]  # by state type, the layers that have none to read
 
 
+class Frame(TypedDict):
+    """The fixed text around what a checker reads. It may spell out the reader's control tokens."""
+
+    before_evidence: str
+    after_evidence: str
+    before_quote: str
+    before_claim: str
+    after_claim: str
+
+
+class CheckerSettings(TypedDict):
+    """How a checker reads the evidence and its claims."""
+
+    rank: int  # of the LoRA adapter, where 0 means none
+    frozen_blocks: int  # the lowest ones, which the adapter leaves out
+    window_tokens: int  # Longer evidence is read in windows.
+    quote_tokens: int  # the most of the evidence that is quoted again beside a claim
+    frame: Frame
+    writer: str | None  # the language model that answers questions, where the reader cannot
+
+
 @with_config(ConfigDict(strict=True, allow_inf_nan=False))
 class _Record(TypedDict):
     format_version: int
@@ -76,6 +98,7 @@ class _Record(TypedDict):
     training: Training | None
     calibration: Calibration | None
     abstention: Abstention | None
+    checker: NotRequired[CheckerSettings | None]
 
 
 def prompt_hash(task: str, system: str | None) -> str:

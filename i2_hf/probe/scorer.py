@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import logit as log_odds
 from torch import Tensor
 
-from i2_hf.claims.claim import ANSWER, Claim
+from i2_hf.claims.claim import ANSWER, SENTENCE, Claim
 from i2_hf.errors import ModelError
 from i2_hf.features.trace import NOT_FINITE, PART_STATISTICS, Features, PooledAnswer, concatenate
 from i2_hf.metrics.scores import Bools, Floats
@@ -51,6 +51,11 @@ class Confidences:
 
     def statistic(self, name: str) -> Floats:
         return self.statistics[:, PART_STATISTICS.index(name)]
+
+    @property
+    def has_logprobs(self) -> bool:
+        """A checker reads none."""
+        return bool(self.statistic("logprob_sum").any())
 
     @property
     def empty(self) -> Bools:
@@ -100,7 +105,9 @@ class Scorer:
         return concatenate(probe.forecast(probe.standardize(f)).cpu() for f in prompts).double().numpy()
 
     def scaling(self, name: str) -> Scaling | None:
-        """Of a kind of claim, of the forecast, or of a rival."""
+        """Of a kind of claim, of the forecast, or of a rival. A checker has one for all kinds of part."""
+        if self.config.checker and name in feature_spec(self.config).kinds:
+            name = SENTENCE
         return (self.config.calibration or {}).get("probe" if name == ANSWER else name)
 
     def _calibrated(self, kind: str, logit: Floats) -> Floats:

@@ -4,6 +4,8 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic checks only this kind.
 
+ENCODER_TYPE = "deberta-v2"  # the `model_type` of DeBERTa-v3, which can check claims but cannot write
+
 
 class ModelRecord(TypedDict):
     model_type: str

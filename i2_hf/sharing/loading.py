@@ -30,9 +30,10 @@ class ProbeLoader(SavedProbe):
         """The probe as a `kind`, without its language model."""
         config = self.config()
         model: Any = kind(config)
-        self.load_weights(model.probe, config)
-        model.generation_config = self.generation_config()
-        model.tokenizer, model.seen_rows = self.tokenizer(config), self.seen_rows()
+        model.saved_adapter = self.load_weights(model.probe, config)
+        model.generation_config, model.seen_rows = self.generation_config(), self.seen_rows()
+        if not config.writer:
+            model.tokenizer = self.tokenizer(config)
         return cast(Model, model)
 
     def tokenizer(self, config: InternalInspectorConfig) -> Any:
@@ -86,17 +87,12 @@ class ProbeLoader(SavedProbe):
                 f"The base model {checkpoint.name} runs code of its own. If you trust it, pass "
                 "`trust_remote_code=True`, or --trust-remote-code."
             )
-        own = {k: v for k, v in options.items() if k not in _PROBE_OPTIONS and not k.startswith("_")}
-        # `AutoModelForCausalLM` hands these over inside the config.
-        for option in ("_attn_implementation", "_experts_implementation"):
-            if value := getattr(options.get("config"), option, None):
-                own.setdefault(option[1:], value)
         # Trust in the probe alone must not swap the built-in code of its base model for remote code.
         trusted = self._trusted and bool(remote or other_name)
-        return load_language_model(checkpoint, trust_remote_code=trusted, **own)
+        return load_language_model(checkpoint, trust_remote_code=trusted, **model_options(options))
 
     def _base_tokenizer(self, config: InternalInspectorConfig) -> Any:
-        base = Checkpoint.recorded_in(config)
+        base = Checkpoint(config.writer) if config.writer else Checkpoint.recorded_in(config)
         return base and find_tokenizer(base, trust_remote_code=self._trusted, **self._access)
 
     def _is_base_tokenizer(self, own: Any, config: InternalInspectorConfig) -> bool:
@@ -106,6 +102,16 @@ class ProbeLoader(SavedProbe):
             base.chat_template,
             base.get_vocab(),
         )
+
+
+def model_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those options of a probe's `from_pretrained` that go to a language model's."""
+    passed = {k: v for k, v in options.items() if k not in _PROBE_OPTIONS and not k.startswith("_")}
+    # `AutoModelForCausalLM` hands these over inside the config.
+    for option in ("_attn_implementation", "_experts_implementation"):
+        if value := getattr(options.get("config"), option, None):
+            passed.setdefault(option[1:], value)
+    return passed
 
 
 class ProbeTokenizer:

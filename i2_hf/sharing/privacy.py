@@ -4,6 +4,7 @@ import copy
 import re
 from pathlib import Path, PureWindowsPath
 
+from i2_hf.checking.settings import WRITER
 from i2_hf.data import calibrated_math
 from i2_hf.data.readers import READERS, file_format
 from i2_hf.errors import SettingError
@@ -35,6 +36,8 @@ def without_local_paths(config: InternalInspectorConfig) -> InternalInspectorCon
     config = copy.deepcopy(config)
     if not _HUB_ID.fullmatch(config.base_model_name_or_path or ""):
         config.base_model_name_or_path = config.base_model_kwargs = None
+    if config.checker and config.writer and not _HUB_ID.fullmatch(config.writer):
+        config.checker["writer"] = WRITER
     if training := config.training:
         training["data"] = [_data_name(name) for name in training["data"]]
         training["calibration_data"] = [_data_name(name) for name in training.get("calibration_data", ())]

@@ -11,6 +11,7 @@ from typing import Any
 
 from safetensors.torch import save
 
+from i2_hf.checking.reader import ADAPTER_DTYPE
 from i2_hf.data.example import Row
 from i2_hf.data.writing import write_rows
 from i2_hf.errors import OverwriteError
@@ -67,11 +68,13 @@ def save_probe(
 def write_probe(folder: Path, model: Any, config: InternalInspectorConfig) -> None:
     """Write the files that make a probe, and that may be published, into an empty folder."""
     config = copy.deepcopy(config)
-    if model.tokenizer is not None:
+    if not config.writer and model.tokenizer is not None:
         prompted_tokenizer(model.tokenizer, config.prompts).save_pretrained(folder)
     config.tokenizer_sha256 = {name: tokenizer_checksum(folder / name) for name in files_in(folder)}
 
     tensors = {f"probe.{name}": t.cpu().contiguous() for name, t in model.probe.state_dict().items()}
+    adapter = model.checker.reader.adapter_state() if model.checker else model.saved_adapter
+    tensors |= {f"adapter.{name}": t.detach().to("cpu", ADAPTER_DTYPE) for name, t in adapter.items()}
     weights = save(tensors, metadata={"format": "pt"})
     (folder / layout.WEIGHTS).write_bytes(weights)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load
+from torch import Tensor
 from transformers import GenerationConfig
 
 from i2_hf.errors import FormatError, NotFoundError
@@ -67,14 +68,19 @@ class SavedProbe:
         self.load_weights(probe, config)
         return Scorer(probe, config)
 
-    def load_weights(self, probe: Probe, config: InternalInspectorConfig) -> None:
+    def load_weights(self, probe: Probe, config: InternalInspectorConfig) -> dict[str, Tensor]:
+        """Gives back those of a checker's adapter, which the same file holds."""
         with self._reading(WEIGHTS) as file:
             weights = file.read_bytes()
             if hashlib.sha256(weights).hexdigest() != config.weights_sha256:
                 raise FormatError(f"its checksum is not the one in {CONFIG}")
-            tensors = {name.removeprefix("probe."): tensor for name, tensor in load(weights).items()}
+            parts: dict[str, dict[str, Tensor]] = {"probe": {}, "adapter": {}}
+            for name, tensor in load(weights).items():
+                part, _, inner = name.partition(".")
+                parts[part][inner] = tensor
             # Format version 1 has no `no-states` rival, which stays unfitted.
-            probe.load_state_dict(probe.no_states.state_dict(prefix="no_states.") | tensors)
+            probe.load_state_dict(probe.no_states.state_dict(prefix="no_states.") | parts["probe"])
+            return parts["adapter"]
 
     def generation_config(self) -> GenerationConfig:
         with self._reading(GENERATION) as file:

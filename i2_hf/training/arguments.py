@@ -22,10 +22,15 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     Args:
         max_risk: set a threshold so that at most this share of the shown answers is wrong.
         risk_probability: the probability with which that must hold.
+        adapter_learning_rate: for a checker, which trains through its reader and uses no other rate.
+            By default 3e-4 for a new one, and 1e-4 for one that is trained onward.
+        adapter_epochs: for a checker, how often it goes through the rows.
     """
 
     max_risk: float | None = None
     risk_probability: float = 0.95
+    adapter_learning_rate: float | None = None
+    adapter_epochs: int = 1
 
     learning_rate: float = 1e-3
     weight_decay: float = 0.1

@@ -61,7 +61,7 @@ def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> 
         calibration[SENTENCE] = earlier
     # After a thinking section the "prompt" states are those at its end, which no forecast has.
     plain = rows.where(lambda row: not row.completion.start)
-    if len(plain) >= _PLAIN_SHARE * len(rows):
+    if len(plain) >= _PLAIN_SHARE * len(rows) and not model.checker:
         logits = model.scorer.forecast_logits(plain.batches())
         calibration["forecast"] = fit_scaling(logits, plain.probabilities)
     config.calibration = calibration
@@ -132,6 +132,7 @@ def fit_threshold(
         rows=count,
         sentences=config.sentences,
         prompts=certified_prompts(model, rows),
+        kinds=sorted({part.kind for row in rows.rows for part in row.completion.parts}),
     )
 
 
@@ -150,7 +151,7 @@ def _certify_sentences(
 ) -> Certificate:
     pairs = labelled_sentences(rows, scored)
     if len(pairs) < len(rows):
-        raise _refusal("marks on whole answers do not say which sentence is bad. Label spans or sentences")
+        raise _refusal("marks on whole answers do not say which part is bad. Label spans or sentences")
     worst = np.array([logit[labels < 0.5].max(initial=-np.inf) for logit, labels in pairs])
     sources = np.unique(rows.groups, return_inverse=True)[1]
     by_source = [worst[sources == source] for source in range(sources.max() + 1)]

@@ -107,5 +107,8 @@ def _copy(model: InternalInspectorForCausalLM) -> InternalInspectorForCausalLM:
     twin = type(model)(copy.deepcopy(model.config))
     twin.probe.load_state_dict(model.probe.state_dict())
     twin.generation_config = copy.deepcopy(model.generation_config)
-    attach(twin, model.language_model, model.tokenizer)
+    twin.checker = model.checker and replace(model.checker, probe=twin.probe.to(model.device))
+    twin.open_writer = model.open_writer
+    if not model.config.writer:
+        attach(twin, model.language_model, model.tokenizer)
     return twin

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from transformers import GenerationConfig
+
 from i2_hf.backends.loading import origin_of
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.inference.request_builder import saved_generation_config
@@ -24,7 +26,7 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
         marks=any(example.mark is not None for example in answers.examples),
         labels=dict(Counter(row.label.source for row in answers.rows if row.label)),
         writers=sorted(writer for writer in writers if writer.rpartition("/")[2] != name.rpartition("/")[2]),
-        missing_states=model.reader.missing_states,
+        missing_states={} if model.checker else model.reader.missing_states,
         pairs=len(train) - len(answers),
         target=_target(answers),
         real_labels=len(answers.really_labelled()) == len(answers),
@@ -37,10 +39,13 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
 def record_use(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
     """Make the model that answered `rows` the probe's own, and the way that they were asked its default."""
     config, training = model.config, model.config.training
-    config.update(origin_of(model.language_model, config))
+    config.update(origin_of(model.probed_model, config))
     config.prompts = (config.prompts or {}) | rows.provenance.prompts
-    model.tokenizer = prompted_tokenizer(model.tokenizer, config.prompts)
-    if prompt := main_prompt(config.prompts):
+    prompt = main_prompt(config.prompts)
+    if prompt and config.writer:  # Any model may write for it, so no model's own settings are kept.
+        model.generation_config = GenerationConfig(do_sample=False, max_new_tokens=prompt.max_new_tokens)
+    elif prompt:
+        model.tokenizer = prompted_tokenizer(model.tokenizer, config.prompts)
         model.generation_config = saved_generation_config(
             prompt, model.generation_config, model.reader, model.tokenizer
         )

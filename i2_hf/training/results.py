@@ -26,10 +26,12 @@ def rival_scores(
     model: InternalInspectorForCausalLM, scored: Confidences, rows: StateDataset
 ) -> dict[str, Floats]:
     """Each answer's scores that need no states, by the names of their scalings. Higher is better."""
-    scores: dict[str, Floats] = {
-        "logprob": scored.statistic("logprob_sum"),
-        "mean_logprob": scored.statistic("logprob_mean"),
-    }
+    scores: dict[str, Floats] = {}
+    if not model.checker:
+        scores |= {
+            "logprob": scored.statistic("logprob_sum"),
+            "mean_logprob": scored.statistic("logprob_mean"),
+        }
     if model.probe.no_states.idf.any():
         scores["no_states"] = model.probe.no_states(rows.texts, scored.statistics)
     if rows.spec.kinds:
@@ -69,6 +71,7 @@ def sentence_outcomes(scored: Confidences, rows: StateDataset) -> Outcomes | Non
     rivals = {
         name: Rival(sign * statistics[:, PART_STATISTICS.index(statistic)])
         for name, (statistic, sign) in _SENTENCE_RIVALS.items()
+        if scored.has_logprobs or "logprob" not in name
     }
     correct = np.concatenate(labels) >= 0.5
     return Outcomes(correct, confidence, logit, rivals, numbered(rows.groups)[answer], answer, flagged)

@@ -1,4 +1,4 @@
-"""Train a probe on cached states. The language model never runs."""
+"""Train a probe on cached states, where the language model never runs; or a checker through its reader."""
 
 import copy
 import warnings
@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 from transformers import EvalPrediction, Trainer, TrainerCallback
 
 from i2_hf.backends.identity import check_match
+from i2_hf.collection.checked import checked_again
 from i2_hf.collection.dataset import StateDataset, identities
 from i2_hf.data.splits import deal
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
@@ -23,6 +24,7 @@ from i2_hf.features.trace import Features
 from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
 from i2_hf.probe.calibration import apply_scaling
+from i2_hf.probe.configuration import feature_spec
 from i2_hf.probe.losses import CombinedLoss
 from i2_hf.probe.network import all_right
 from i2_hf.probe.scorer import EMPTY_SCORE
@@ -33,6 +35,7 @@ from i2_hf.storage.layout import WEIGHTS
 from i2_hf.storage.protection import check_folder
 from i2_hf.training import calibration as fitting
 from i2_hf.training.arguments import InternalInspectorTrainingArguments
+from i2_hf.training.checker import train_checker
 from i2_hf.training.recording import record_training
 from i2_hf.training.results import cross_fitted_results, held_out_results
 from i2_hf.training.targets import Targets, collate
@@ -61,6 +64,7 @@ class InternalInspectorTrainer(Trainer):
     """
 
     loss_is_scaled_for_ga = False
+    eval_dataset: Any
 
     def __init__(
         self,
@@ -116,24 +120,32 @@ class InternalInspectorTrainer(Trainer):
         model, train, calibration = self._inspector, self.train_dataset, self.calibration_dataset
         if not isinstance(train, StateDataset) or calibration is None:
             raise SettingError("Training needs a train_dataset from `collect_states`.")
-        if model.config.training is None:
+        if model.config.training is None and not model.checker:
             model.probe.fit_scalers(Targets(train).features)
         max_risk, probability = fitting.wanted_guarantee(
             model, self.args.max_risk, self.args.risk_probability
         )
         model.config.calibration = model.config.abstention = model.config.results = None
 
-        with _without_device_map(model):
-            output = super().train(*args, **kwargs)
+        if model.checker:
+            output = train_checker(model, train, self.eval_dataset, self.args)
+            calibration = checked_again(model, calibration)
+            self.eval_dataset = self.eval_dataset and checked_again(model, self.eval_dataset)
+            self.test_dataset = self.test_dataset and checked_again(model, self.test_dataset)
+        else:
+            with _without_device_map(model):
+                output = super().train(*args, **kwargs)
 
         model.eval()
         trained = {*model.seen_rows.trained, *identities(train, self.eval_dataset)}
         model.seen_rows = SeenRows(sorted(trained), sorted(identities(calibration)))
         record_training(model, train)
         answers = train.where(lambda row: not row.made_up)
-        fitting.fit_forecast(model, answers)
-        fitting.fit_familiarity(model, answers)
-        fitting.fit_no_states(model, answers)
+        # A checker's training rows have the states of its old weights.
+        fitting.fit_familiarity(model, calibration if model.checker else answers)
+        if not model.checker:
+            fitting.fit_forecast(model, answers)
+            fitting.fit_no_states(model, answers)
         # Picking one of a few checkpoints hardly flatters a probe, and the scaling needs the rows.
         held_out = calibration + self.eval_dataset if self.eval_dataset else calibration
         held_out = held_out.where(lambda row: not row.made_up)
@@ -294,10 +306,10 @@ def _readable(rows: Any, model: InternalInspectorForCausalLM) -> StateDataset | 
         return None
     if not isinstance(rows, StateDataset):
         raise SettingError(f"Expected a split from `collect_states(model, data)`, got {type(rows).__name__}.")
-    check_match(rows.provenance.language_model, "the model behind these states", model.language_model)
+    check_match(rows.provenance.language_model, "the model behind these states", model.probed_model)
     if rows.spec.kinds:
         read_sentences(model)
-    return rows.reading(model.reader.spec)
+    return rows.reading(feature_spec(model.config))
 
 
 def _set_aside(rows: StateDataset, name: str, seed: int) -> tuple[StateDataset, StateDataset]:

@@ -59,7 +59,7 @@ def test_marks_on_whole_answers_teach_it_too_but_certify_nothing(tmp_path):
 
     model, unseen = tiny.inspector(text=True), tiny.rag_rows(20, start=500)
     states = collect_states(model, marked(tiny.rag_rows(80)), task="long-answer")
-    with pytest.raises(GuaranteeError, match="which sentence is bad"):
+    with pytest.raises(GuaranteeError, match="which part is bad"):
         tiny.trainer(model, states, tmp_path, learning_rate=0.02, max_risk=0.5).train()
     for row, answer in zip(
         unseen, model.inspect(tiny.rag_questions(unseen), [r["response"] for r in unseen]), strict=True
