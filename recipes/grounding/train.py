@@ -1,0 +1,157 @@
+"""Train and calibrate a ready-made checker. A run that was killed goes on where it was."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from scipy.special import expit
+from transformers import GenerationConfig
+
+from i2_hf import InternalInspectorForCausalLM
+from i2_hf.checking.training import LabelledClaims, Schedule, fit_ridge, train
+from i2_hf.data.example import LONG_ANSWER
+from i2_hf.features.trace import Features
+from i2_hf.probe.calibration import fit_scaling
+from i2_hf.probe.network import all_right
+from i2_hf.probe.record import Training
+from i2_hf.prompting.prompts import default_prompt
+from recipes.grounding import mix
+from recipes.grounding.checkers import CHECKERS, features_of, new_checker
+from recipes.grounding.documents import Document
+
+_FIRST_DOCUMENTS = 40  # which the probe is fitted on before the adapter is trained
+_ANSWERS = 100
+_FROZEN_DOCUMENTS, _FROZEN_ANSWERS = 160, 30  # A ridge regression needs few, and the large reader is slow.
+_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=CHECKERS)
+    parser.add_argument("data", type=Path, help="the folder of the public sets")
+    parser.add_argument("run", type=Path, help="the folder for the results")
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    run = arguments.run / arguments.name
+    run.mkdir(parents=True, exist_ok=True)
+
+    model = new_checker(arguments.name, arguments.device)
+    documents, validation = mix.training(arguments.data), mix.calibration(arguments.data)
+    if model.config.checker["rank"]:
+        train_adapter(model, documents, run)
+        answers = mix.whole_answers(arguments.data, _ANSWERS)
+    else:
+        documents = documents[:_FROZEN_DOCUMENTS]
+        fit_frozen(model, documents, validation, run)
+        answers = mix.whole_answers(arguments.data, _FROZEN_ANSWERS)
+    calibrate(model, validation, answers, run)
+    record(model, documents)
+    model.save_pretrained(run / "probe")
+
+
+def train_adapter(model: InternalInspectorForCausalLM, documents: Sequence[Document], run: Path) -> None:
+    first = documents[:_FIRST_DOCUMENTS]
+    fit_ridge(model.probe, Features.concat(_features(model, first, run)), _labels(first))
+    examples = [
+        LabelledClaims(one.evidence, [row.query for row in one.rows], [row.supported for row in one.rows])
+        for one in documents
+    ]
+    for step in train(model.checker, examples, Schedule(), run / "checkpoint.safetensors"):
+        print(json.dumps(step._asdict()), flush=True)
+
+
+@torch.no_grad()
+def fit_frozen(
+    model: InternalInspectorForCausalLM,
+    documents: Sequence[Document],
+    validation: Sequence[Document],
+    run: Path,
+) -> None:
+    """With the penalty that suits the `validation` documents best."""
+    features = Features.concat(_features(model, documents, run))
+    held_out, labels = _features(model, validation, run), _labels(validation).numpy()
+
+    def log_loss(penalty: float) -> float:
+        fit_ridge(model.probe, features, _labels(documents), penalty)
+        logits = model.probe(Features.concat(held_out)).logits.double().cpu().numpy()
+        scaling = fit_scaling(logits, labels)
+        chance = expit(scaling["slope"] * logits + scaling["intercept"])
+        return -np.log(np.where(labels, chance, 1 - chance)).mean()
+
+    fit_ridge(model.probe, features, _labels(documents), min(_PENALTIES, key=log_loss))
+
+
+@torch.no_grad()
+def calibrate(
+    model: InternalInspectorForCausalLM,
+    validation: Sequence[Document],
+    answers: Sequence[Document],
+    run: Path,
+) -> None:
+    """The claims' scaling goes into the weights, so that an answer's logit is made from calibrated ones."""
+    folder = run / "trained" if model.config.checker["rank"] else run
+    features, labels = Features.concat(_features(model, validation, folder)), _labels(validation).numpy()
+    scaling = fit_scaling(model.probe(features).logits.double().cpu().numpy(), labels)
+    model.probe.head.weight *= scaling["slope"]
+    model.probe.head.bias.mul_(scaling["slope"]).add_(scaling["intercept"])
+
+    # As many answers of one claim as long ones, since users bring both.
+    single = np.linspace(0, len(labels) - 1, len(answers)).astype(int)
+    logits = model.probe(features).logits[single].tolist()
+    for found in _features(model, answers, folder):
+        claims = model.probe(found).logits.cpu()
+        logits.append(all_right(claims, torch.zeros(len(claims), dtype=torch.long), 1).item())
+    right = [*labels[single], *(all(row.supported for row in answer.rows) for answer in answers)]
+    model.config.calibration = {
+        "sentence": scaling | {"slope": 1.0, "intercept": 0.0},
+        "probe": fit_scaling(np.array(logits), np.array(right)),
+    }
+
+
+def record(model: InternalInspectorForCausalLM, documents: Sequence[Document]) -> None:
+    config = model.config
+    prompt = default_prompt(LONG_ANSWER, None)
+    config.prompts = {LONG_ANSWER: prompt.to_dict()}
+    model.generation_config = GenerationConfig(do_sample=False, max_new_tokens=prompt.max_new_tokens)
+    count = sum(len(document.rows) for document in documents)
+    config.training = Training(
+        data=mix.SOURCES,
+        calibration_data=[],
+        rows=count,
+        pairs=0,
+        grader="auto",
+        marks=True,
+        labels={"marks": count},
+        target="support",
+        real_labels=True,
+        writers=[],
+        temperatures=[0.0, 0.0],
+        longest_answer=None,
+        missing_states={},
+    )
+
+
+def _features(
+    model: InternalInspectorForCausalLM, documents: Sequence[Document], run: Path
+) -> list[Features]:
+    """They are kept in the folder `run`, which must be of one state of the reader."""
+    (run / "states").mkdir(parents=True, exist_ok=True)
+    files = [run / "states" / f"{document.key}.safetensors" for document in documents]
+    for document, file in zip(documents, files, strict=True):
+        if not file.exists():
+            found = features_of(model, document)._asdict()
+            save_file({name: tensor.contiguous() for name, tensor in found.items()}, run / "partial")
+            (run / "partial").replace(file)
+    return [Features(**load_file(file)) for file in files]
+
+
+def _labels(documents: Sequence[Document]) -> torch.Tensor:
+    return torch.tensor([row.supported for document in documents for row in document.rows])
+
+
+if __name__ == "__main__":
+    main()
