@@ -29,7 +29,7 @@ from i2_hf.checking.reader import ClaimReader
 from i2_hf.checking.settings import new_checker
 from i2_hf.claims.claim import SENTENCE
 from i2_hf.data.example import Example
-from i2_hf.data.loading import as_examples, evidence_roles, with_replies
+from i2_hf.data.loading import ASKING_KEYS, as_examples, evidence_roles, with_replies
 from i2_hf.errors import ModelError, SettingError
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.inference.answering import Answerer
@@ -179,7 +179,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         """Answer with the saved prompt, greedily and in batches.
 
         A question is a string, a list of chat messages, or a mapping with `question` and, optionally,
-        `context` or `choices`. A `DataFrame` or a `Dataset` has one in each row. With `samples`, you
+        `context`, `choices`, or OpenAI's `tools`, `tool_choice` and `response_format`. A `DataFrame`
+        or a `Dataset` has one in each row. With `samples`, you
         get the most confident of the greedy answer and that many sampled ones, which `seed` decides.
         `evidence` names the messages that hold the passages: "system", "user" or "tool".
 
@@ -199,7 +200,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             [answer] = model.inspect(asked, "It opened in 1932. It cost a fortune.")
             print([(sentence.text, sentence.confidence) for sentence in answer.sentences])
         """
-        examples = with_replies(self._examples(questions, evidence), answers)
+        examples = self._replied(questions, answers, evidence)
         if not self.checker:
             return answerer_of(self).answer(examples)
         checked = [self.assessor.check(example, example.response or "") for example in examples]
@@ -215,7 +216,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         if self.checker:
             return [answer.confidence for answer in self.inspect(questions, answers, evidence=evidence)]
         backend = BatchBackend(self.reader, statistics=self.config.token_statistics)
-        examples = with_replies(self._examples(questions, evidence), answers)
+        examples = self._replied(questions, answers, evidence)
         return [answer.confidence for answer in answerer_of(self, None, backend).answer(examples)]
 
     def forecast(self, questions: Questions) -> list[float | None]:
@@ -242,7 +243,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         if input_ids is None:
             raise SettingError("A confidence needs input_ids beside answer_mask.")
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        return self._token_call({}, kwargs.pop("evidence", None)).forward(
+        return self._token_call({}, kwargs.pop("evidence", None), {}).forward(
             input_ids, mask, answer_mask, **kwargs
         )
 
@@ -259,7 +260,8 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
 
         It is NaN where there is none. `answers` has each row's `Answer`, and a probe for sentences adds
         `sentences`. `token_confidence=True` adds the confidence after each new token, as if the answer ended
-        there. `return_dict_in_generate=False` returns the bare sequences.
+        there. `return_dict_in_generate=False` returns the bare sequences. `tools`, `tool_choice` and
+        `response_format` are as OpenAI's; give the same `tools` to the chat template.
 
         Example:
             chat, tokenizer = [{"role": "user", "content": "Who wrote Emma?"}], model.tokenizer
@@ -267,16 +269,16 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
             print(model.generate(**inputs).confidence)
         """
         with ending(streamer := kwargs.get("streamer")):
+            asked = {name: kwargs.pop(name) for name in ASKING_KEYS if name in kwargs}
             given = explicit_settings(generation_config) | kwargs
             if inputs is not None:
                 given["input_ids"] = inputs
             arguments = merge_arguments(self.reader, self.generation_config, given, self.tokenizer)
-            if kwargs.get("return_dict_in_generate") is False and not isinstance(
-                streamer, ConfidenceStreamer
-            ):
+            is_bare = kwargs.get("return_dict_in_generate") is False and not asked
+            if is_bare and not isinstance(streamer, ConfidenceStreamer):
                 return generate_bare(self.reader, arguments)
             settings = explicit_settings(self.reader.model.generation_config) | arguments
-            return self._token_call(settings, evidence).generate(token_confidence, arguments)
+            return self._token_call(settings, evidence, asked).generate(token_confidence, arguments)
 
     @cached_property
     def reader(self) -> StateReader:
@@ -341,10 +343,21 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         self.probe.to(fn(self.probe.state_scaler.mean).device)
         return self
 
-    def _token_call(self, settings: dict[str, Any], evidence: Roles) -> TokenCall:
+    def _token_call(self, settings: dict[str, Any], evidence: Roles, asked: dict[str, Any]) -> TokenCall:
         tokenizer = settings.get("tokenizer") or self.tokenizer
         builder = tokenizer and RequestBuilder(self.config, self.generation_config, self.reader, tokenizer)
-        return TokenCall(self.reader, self.assessor, builder, settings, evidence_roles(evidence))
+        example = Example("", evidence=evidence_roles(evidence))
+        if asked:
+            [example] = self._examples({"question": "?", **asked}, evidence)
+        return TokenCall(self.reader, self.assessor, builder, settings, example)
+
+    def prompt_ids(self, question: Question) -> list[int]:
+        """The tokens with which `answer` would ask this question."""
+        [example] = self._examples(question)
+        return answerer_of(self).builder.prompter(example.task).encode(example)
+
+    def _replied(self, questions: Any, answers: Replies, evidence: Roles) -> list[Example]:
+        return with_replies(self._examples(questions, evidence), answers, list(self.config.prompts or ()))
 
     def _examples(self, questions: Any, evidence: Roles = None) -> list[Example]:
         return as_examples(questions, list(self.config.prompts or ()), evidence)

@@ -25,6 +25,10 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
 )
+TOOL_TEMPLATE = (
+    "{% if tools %}<s>system\n{{ tools | map(attribute='function') | map(attribute='name') | join(' ') }}"
+    ' <tool_call>{"arguments": ...}</s>{% endif %}' + CHAT_TEMPLATE
+)
 FAMILIES = {
     "llama": {},
     "mistral": {"sliding_window": 6},

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 
 from i2_hf.backends.generation import logits_processors, step_by_step
+from i2_hf.backends.grammar import GrammarProcessor
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Write
 from i2_hf.backends.sampling import Picker, pick_tokens
@@ -67,7 +68,10 @@ class Decoder:
 
     def add(self, key: str, request: Write) -> Accumulator:
         accumulator = Accumulator(request.stops, request.prompt, request.max_new_tokens)
-        self.rows[key] = _Row(request, logits_processors(self.reader, request), accumulator)
+        processors = logits_processors(self.reader, request)
+        if request.grammar:
+            processors.append(GrammarProcessor(request.grammar, request.stops))
+        self.rows[key] = _Row(request, processors, accumulator)
         self.engine.add(key, request)
         return accumulator
 

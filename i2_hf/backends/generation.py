@@ -10,6 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from i2_hf.backends.batching import gather
 from i2_hf.backends.follower import Follower
+from i2_hf.backends.grammar import GrammarProcessor
 from i2_hf.backends.reader import StateReader, check_replayable
 from i2_hf.backends.requests import Write
 from i2_hf.backends.sampling import Picker, pick_tokens
@@ -166,6 +167,9 @@ def generate_request(reader: StateReader, request: Write, pick: Picker | None) -
     stops, arguments = request.stops, _arguments(reader, request)
     if pick or request.sampling:  # A sample is one sequence, so it takes no beams.
         arguments |= {"logits_processor": [force], "num_beams": 1}
+    if request.grammar:
+        held = GrammarProcessor(request.grammar, stops)
+        arguments["logits_processor"] = [held, *arguments.get("logits_processor", ())]
     if stops.strings:
         arguments |= {"stop_strings": list(stops.strings), "tokenizer": stops.tokenizer}
     generation = generate_and_trace(reader, arguments, lambda _: stops)

@@ -26,6 +26,7 @@ class Write(_Request):
     sampling: Sampling | None = None
     # Options of `generate` that change which tokens are picked, such as `suppress_tokens`.
     settings: Mapping[str, object] = field(default_factory=dict)
+    grammar: str | None = None  # that the answer is held to
 
     @property
     def size(self) -> int:

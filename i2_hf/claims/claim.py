@@ -8,6 +8,7 @@ from i2_hf.claims.sentences import locate
 from i2_hf.data.example import Span
 
 ANSWER, SENTENCE, FIELD, CALL = "answer", "sentence", "field", "call"
+PARTS = (SENTENCE, FIELD, CALL)
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a value in JSON
 
 

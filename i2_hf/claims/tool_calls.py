@@ -1,5 +1,6 @@
 """A reply's tool calls: a claim for the choice of each tool, and one for each of its arguments."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,10 @@ class ToolCall:
     flagged: bool
     fields: list[Field]  # one for each argument, or for each value inside one
     error: str | None = None  # why its confidence is 0 by rule
+
+    @property
+    def written(self) -> Call:
+        return Call(self.name, json.dumps(self.arguments, ensure_ascii=False))
 
 
 def calls_tool(text: str) -> bool:

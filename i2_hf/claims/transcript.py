@@ -15,8 +15,10 @@ from i2_hf.claims.claim import Claim, Completion
 from i2_hf.claims.evidence import Evidence
 from i2_hf.claims.kinds import KINDS
 from i2_hf.claims.overlap import Vocabulary, terms
+from i2_hf.claims.structured import Structure
 from i2_hf.claims.thinking import answer_start, closing_marker, starts_marker
 from i2_hf.claims.tool_calls import calls_tool
+from i2_hf.data.example import Example
 
 # A character takes at most four tokens. Past twice that, the bytes are no character at all.
 _LONGEST_WAIT = 8
@@ -32,6 +34,7 @@ class Stops:
     tokenizer: Any = field(default=None, repr=False)
     kinds: tuple[str, ...] = ()
     evidence: Evidence | None = None
+    structure: Structure | None = None
 
     def complete(self, prompt: list[int], tokens: Sequence[int]) -> Completion:
         """Locate the answer among the `tokens` that followed `prompt`."""
@@ -49,6 +52,8 @@ class Stops:
     def text(self, completion: Completion) -> str:
         if self.tokenizer is None:
             return ""
+        if self.structure:
+            return Transcript(self, []).read(completion.content).answer
         text: str = self.tokenizer.decode(completion.content, skip_special_tokens=True)
         return text[: self.find_string(text)].strip()
 
@@ -60,9 +65,13 @@ class Stops:
         text: str = self.tokenizer.decode(completion.tokens[: completion.end])
         return text.removesuffix(content.lstrip())
 
-    def calls_tool(self, completion: Completion) -> bool:
+    def with_calls(self, example: Example, completion: Completion) -> Example:
         """The token that starts a call may be a special one, which `text` leaves out."""
-        return self.tokenizer is not None and calls_tool(self.tokenizer.decode(completion.content))
+        if self.tokenizer is None:
+            return example
+        text = self.tokenizer.decode(completion.content, clean_up_tokenization_spaces=False)
+        calls = self.structure.calls(text[: self.find_string(text)]) if self.structure else ()
+        return replace(example, calls_tool=calls_tool(text), tool_calls=calls)
 
     def find_string(self, text: str) -> int | None:
         return min((text.index(stop) for stop in self.strings if stop in text), default=None)
@@ -108,7 +117,9 @@ class Transcript:
         starts = tuple(stop[:n] for stop in self.stops.strings for n in range(1, len(stop)))
         may_stop = bool(self.stops.strings) and (self._text[-1:].isspace() or self._text.endswith(starts))
         is_split = len(self._ends) < len(self.tokens)
-        return not self.stopped and (may_stop or is_split or starts_marker(self._text))
+        structure = self.stops.structure
+        may_call = structure is not None and structure.may_open_call(self._text)
+        return not self.stopped and (may_stop or may_call or is_split or starts_marker(self._text))
 
     @property
     def answer(self) -> str:
@@ -116,6 +127,8 @@ class Transcript:
         text = self._text[: self.stops.find_string(self._text)]
         if (start := answer_start(text, self._opened)) is None:
             return ""
+        if self.stops.structure:
+            text = text[: self.stops.structure.text_end(text, start)]
         for token, begin, until in reversed([*zip(self.tokens, self._starts, self._ends, strict=False)]):
             if token in self._special_ids and begin >= start:
                 text = text[:begin] + text[until:]
@@ -146,8 +159,17 @@ class Transcript:
             return self._with_overlap(Claim(kind, *tokens, text[begin:until]))
 
         certain = text if cut is not None else self._text[: len(self._text) - self._longest_stop]
+        kinds, values = self.stops.kinds, []
+        if (structure := self.stops.structure) and kinds:
+            # What breaks a rule has no tokens.
+            for found in structure.claims(text, first):
+                spanned = claim(found.kind, found.start, found.start if found.error else found.end)
+                end_token = spanned.start if found.error else spanned.end
+                values.append(found._replace(start=spanned.start, end=end_token, overlap=spanned.overlap))
+            text = text[: structure.text_end(text, first)]
+            certain, kinds = certain[: len(text)], () if structure.schema is not None else kinds
         unsettled = []
-        for kind in self.stops.kinds:
+        for kind in kinds:
             find = KINDS[kind].find
             for begin, until in find(certain, self._settled_until.get(kind, first), False):
                 self.settled.append(claim(kind, begin, until))
@@ -155,7 +177,7 @@ class Transcript:
             unsettled += [
                 claim(kind, *span) for span in find(text, self._settled_until.get(kind, first), True)
             ]
-        return Completion(self.tokens[:end], start, end, self.stopped, (*self.settled, *unsettled))
+        return Completion(self.tokens[:end], start, end, self.stopped, (*self.settled, *unsettled, *values))
 
     def _settle(self, piece: str, tokens: int) -> None:
         # A token without text, such as a lone "▁", anchors no spacing.

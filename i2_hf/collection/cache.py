@@ -26,7 +26,7 @@ from safetensors.torch import save
 
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
-from i2_hf.claims.claim import SENTENCE, Completion
+from i2_hf.claims.claim import PARTS, Completion
 from i2_hf.errors import DiskError, FormatError, StorageWarning
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.runtime.files import replacing
@@ -54,7 +54,8 @@ def _answer_key(request: Write | Choose, stopped: bool) -> str:
         return _hash([prompt, request.options, request.characters, *drawn])
     stops, settings = request.stops, [repr(sorted(request.settings.items()))] if request.settings else []
     limit = None if stopped and not stops.strings and not settings else request.max_new_tokens
-    return _hash([prompt, sorted(stops.token_ids), stops.strings, limit, *drawn, *settings])
+    grammar = [request.grammar] if request.grammar else []
+    return _hash([prompt, sorted(stops.token_ids), stops.strings, limit, *drawn, *settings, *grammar])
 
 
 def states_key(request: Replay) -> str:
@@ -140,7 +141,7 @@ class StateCache:
             with _reading(shard):
                 with safe_open(shard, "pt") as file:
                     header = json.loads(file.metadata()["i2_hf"])
-                kinds = (wanted.kinds or (SENTENCE,)) if header["spec"].get("sentences") else ()
+                kinds = PARTS if header["spec"].get("sentences") else ()
                 spec = FeatureSpec(**{name: tuple(header["spec"][name]) for name in _AXES}, kinds=kinds)
                 rows = _rows(shard, header["keys"], header.get("sizes", [1] * len(header["keys"])), spec)
                 held = {key: row for key, row in rows.items() if key in keys}

@@ -57,9 +57,10 @@ class Decoding:
 
 
 class _Draft(NamedTuple):
-    example: Example
+    example: Example  # with the calls that were made
     text: str
     stopped: bool
+    asked: int  # the id of the example that it answers
     temperature: float
     chosen: bool = False
 
@@ -125,7 +126,7 @@ class Collector:
     ) -> list[Answered]:
         """Each example's answers in turn, the greedy one first."""
         if self.model.checker and all(example.response is not None for example in examples):
-            drafts = [_Draft(e, e.response or "", not e.truncated, e.temperature) for e in examples]
+            drafts = [_Draft(e, e.response or "", not e.truncated, id(e), e.temperature) for e in examples]
         else:
             drafts, results = self._write(examples, label)
         if self.model.checker:
@@ -135,15 +136,15 @@ class Collector:
         for draft, (completion, _) in zip(drafts, results, strict=True):
             has_sentences = self.model.config.sentences and all(p.kind == SENTENCE for p in completion.parts)
             spans = completion.offsets(draft.text) if has_sentences else None
-            samples = others[id(draft.example)]
+            samples = others[draft.asked]
             responses.append(
                 Response(draft.example, draft.text, spans, draft.chosen, samples, completion.parts)
             )
         labels = label_responses(self.labeler, responses, self.cache.root, str(self.model.device))
         group_of = dict(zip(map(id, examples), groups, strict=True))
         return [
-            Answered(example, text, completion, found, stored, group_of[id(example)], temperature)
-            for (example, text, _, temperature, _), (completion, stored), found in zip(
+            Answered(example, text, completion, found, stored, group_of[asked], temperature)
+            for (example, text, _, asked, temperature, _), (completion, stored), found in zip(
                 drafts, results, labels, strict=True
             )
         ]
@@ -174,8 +175,8 @@ class Collector:
         results = CachedBackend(self.writer_cache, builder.reader, label).store(requests)
         drafts = []
         for (example, temperature), request, (completion, _) in zip(asked, requests, results, strict=True):
-            text = builder.text(example, request, completion)
-            drafts.append(_Draft(example, text, completion.stopped, temperature, isinstance(request, Choose)))
+            reply, chosen = builder.reply(example, request, completion), isinstance(request, Choose)
+            drafts.append(_Draft(*reply, completion.stopped, id(example), temperature, chosen))
         return drafts, results
 
     def _labels_support(self, examples: Sequence[Example]) -> bool:

@@ -5,12 +5,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE, LONG_ANSWER = TASKS = (
+SHORT_ANSWER, MULTIPLE_CHOICE, YES_NO, EXTRACTIVE, LONG_ANSWER, STRUCTURED = TASKS = (
     "short-answer",
     "multiple-choice",
     "yes-no",
     "extractive",
     "long-answer",
+    "structured",  # tool calls, or JSON
 )
 
 Row = dict[str, Any]  # as the user's file has it
@@ -58,6 +59,8 @@ class Example:
     calls_tool: bool = False  # whether the reply holds a tool call, even one that `tool_calls` lacks
     evidence: tuple[str, ...] = ()  # the roles whose messages hold the passages, if the user named any
     tools: tuple[Json, ...] = ()  # the `name`, `description` and `parameters` of each
+    must_call: tuple[str, ...] = ()  # the tools of which `tool_choice` asks for one
+    parallel_calls: bool = True
     steps: tuple[Message, ...] = ()  # with `tools`: the calls and their results after `question`
     tool_calls: tuple[Call, ...] = ()  # those that the reply holds beside `response`
     schema: Json | None = None  # of the JSON that the answer is to be
@@ -73,6 +76,11 @@ class Example:
     @property
     def gradable(self) -> bool:
         return self.mark is not None or bool(self.references) or self.has_structured_reference
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether the model is asked with the tools and the schema."""
+        return self.task == STRUCTURED and (bool(self.tools) or self.schema is not None)
 
     @property
     def has_structured_reference(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from i2_hf.data import chats, tools, values
 from i2_hf.data.columns import Columns, is_known, may_hold_passages, role_of, squash
-from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, TASKS, YES_NO, Example, Row
+from i2_hf.data.example import EXTRACTIVE, LONG_ANSWER, SHORT_ANSWER, STRUCTURED, TASKS, YES_NO, Example, Row
 from i2_hf.data.readers.table import RawRow
 from i2_hf.data.schema import Schema
 from i2_hf.data.sources import FOR_CALIBRATION as FOR_CALIBRATION
@@ -24,7 +24,7 @@ Evidence = str | Sequence[str] | None
 _EVIDENCE_ROLES = ("system", "user", "tool")
 _ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|idx|index|qid))$|[a-z]I[dD]$")
 _ASKING_ROLES = ("question", "messages", "context", "choices", "system")
-_ASKING_KEYS = ("tools", "response_format")
+ASKING_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "response_format")
 _NAMED_SKIPS = 3
 _WITHOUT_LABELS = (
     " Without labels, `fit` can make its own with --grader agreement, --grader judge:URL or, from "
@@ -65,7 +65,7 @@ class Data:
 
     def for_tasks(self, trained: Sequence[str]) -> "Data":
         """Give the rows whose task is a guess the task that a probe was trained on."""
-        rows = [_with_trained_task(r, trained) if isinstance(r, Example) else r for r in self.rows]
+        rows = [with_trained_task(r, trained) if isinstance(r, Example) else r for r in self.rows]
         return replace(self, rows=rows, labelled=None)
 
     def with_evidence(self, evidence: Evidence) -> "Data":
@@ -205,10 +205,10 @@ def as_examples(questions: Any, trained: Sequence[str], evidence: Evidence = Non
     if questions and all(isinstance(t, Mapping) and "role" in t and not _is_asked(t) for t in questions):
         questions = [questions]
     examples = (_as_example(q, f"Question {n}", is_table) for n, q in enumerate(questions, 1))
-    return [_with_trained_task(replace(example, evidence=roles), trained) for example in examples]
+    return [with_trained_task(replace(example, evidence=roles), trained) for example in examples]
 
 
-def with_replies(examples: Sequence[Example], answers: Any) -> list[Example]:
+def with_replies(examples: Sequence[Example], answers: Any, trained: Sequence[str] = ()) -> list[Example]:
     """Give each example its answer: a string, or an assistant's message, which may call a tool."""
     is_one = isinstance(answers, str | Mapping) or hasattr(answers, "model_dump")
     answers = list(answers) if isinstance(answers, Iterable) and not is_one else [answers]
@@ -217,7 +217,7 @@ def with_replies(examples: Sequence[Example], answers: Any) -> list[Example]:
             f"Expected one answer for each of the {len(examples)} questions; "
             f"got {len(answers)}: {str(answers)[:80]}."
         )
-    return list(map(_with_reply, examples, answers))
+    return [with_trained_task(example, trained) for example in map(_with_reply, examples, answers)]
 
 
 def _with_reply(example: Example, answer: Any) -> Example:
@@ -253,10 +253,10 @@ def _as_example(question: Any, origin: str, in_table: bool) -> Example:
     record = RawRow(origin, {k: v for k, v in question.items() if role_of(k) in (*_ASKING_ROLES, None)})
     schema = Schema([record], {}, origin, None)
     for name in schema.columns.unused:
-        if name not in _ASKING_KEYS and _may_be_input(str(name), question[name], in_table):
+        if name not in ASKING_KEYS and _may_be_input(str(name), question[name], in_table):
             raise DataError(
                 f"{origin} has the key {name!r}, which would not be read. A question's keys are "
-                f"{', '.join(_ASKING_ROLES + _ASKING_KEYS)}. Put passages under `context`, and leave out "
+                f"{', '.join(_ASKING_ROLES + ASKING_KEYS)}. Put passages under `context`, and leave out "
                 "any other key."
             )
     [example] = _read(schema, record)
@@ -272,7 +272,11 @@ def _may_be_input(name: str, cell: Any, in_table: bool) -> bool:
     return not in_table or bool(role_of(name)) or may_hold_passages(name) or not values.is_label(cell)
 
 
-def _with_trained_task(example: Example, trained: Sequence[str]) -> Example:
+def with_trained_task(example: Example, trained: Sequence[str]) -> Example:
+    if example.task == STRUCTURED and example.response is not None:
+        if STRUCTURED in trained or (example.has_structured_reference and not trained):
+            return example
+        example = replace(example, task=SHORT_ANSWER, task_is_guessed=True)  # It reads only the reply's text.
     if not example.task_is_guessed or (example.task in trained and example.references):
         return example
     fitting = [EXTRACTIVE, SHORT_ANSWER, LONG_ANSWER] if example.context else [SHORT_ANSWER, LONG_ANSWER]

@@ -20,6 +20,7 @@ from i2_hf.data.example import (
     RECORD_REQUEST,
     SHORT_ANSWER,
     STATEMENT_REQUEST,
+    STRUCTURED,
     SUMMARY_REQUEST,
     YES_NO,
     Example,
@@ -96,7 +97,8 @@ class Schema:
             content = in_chat if system in in_chat else f"{system}\n\n{in_chat}".strip()
             history.insert(0, {"role": "system", "content": content})
         request = [row, self._cell(row, "question"), cells.get("messages")]
-        functions = tools.functions(_requested("tools", request))
+        choice = _requested("tool_choice", request)
+        functions = () if choice == "none" else tools.functions(_requested("tools", request))
         steps = after[:-1] if after and after[-1]["role"] == "assistant" else after
         passages = [values.passage(cells.get("context"))]
         if not functions:  # What a tool returned is then a passage, which every chat template takes.
@@ -108,6 +110,8 @@ class Schema:
             response=response,
             conversation=values.text(cells.get("conversation")).strip() or None,
             tools=functions,
+            must_call=tools.must_call(choice, functions),
+            parallel_calls=_requested("parallel_tool_calls", request) is not False,
             steps=tuple(steps) if functions else (),
             schema=tools.answer_schema(_requested("response_format", request)),
         )
@@ -208,6 +212,10 @@ class Schema:
             task = SHORT_ANSWER  # a row that came after those that settled the task
         if task == YES_NO:
             references = tuple("yes" if values.mark(r) else "no" for r in references)
+        if not self._asked_task and (
+            example.tools or example.schema is not None or example.has_structured_reference
+        ):
+            task = STRUCTURED
         mark = bad_spans = None
         if example.response is not None:
             mark = values.mark(self._cell(row, "mark"), self._is_fault)
@@ -275,7 +283,8 @@ class Schema:
 
 def _requested(name: str, cells: Sequence[Any]) -> Any:
     """A setting from a column of its own, or from a logged request."""
-    return next(filter(None, (chats.setting(cell, name) for cell in cells)), None)
+    found = (chats.setting(cell, name) for cell in cells)
+    return next((value for value in found if value is not None), None)
 
 
 def _temperature(row: Row, *requests: Any) -> float:

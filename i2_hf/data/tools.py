@@ -1,7 +1,7 @@
 """Tools, their calls and an answer's format, out of the shapes that the main APIs give them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from i2_hf.data import values
@@ -71,6 +71,19 @@ def functions(cell: Any) -> tuple[Json, ...]:
         description = values.text(function.get("description"))
         found.append({"name": function["name"], "description": description, "parameters": parameters})
     return tuple(found)
+
+
+def must_call(cell: Any, tools: Sequence[Json]) -> tuple[str, ...]:
+    """The tools that a `tool_choice` asks for one of. None of them, where the model may answer in text."""
+    names = tuple(tool["name"] for tool in tools)
+    match values.exact(cell):
+        case None | "auto" | "none" | {"type": "auto" | "none"}:
+            return ()
+        case "required" | {"type": "any"} if names:
+            return names
+        case {"function": {"name": name}} | {"name": name} if name in names:
+            return (name,)
+    raise DataError("expected `tool_choice` as auto, none, required or one of its `tools`")
 
 
 def answer_schema(cell: Any) -> Json | None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from i2_hf.claims.kinds import KINDS
 from i2_hf.collection.cached_backend import CachedBackend
@@ -76,14 +77,13 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
         )
         warnings.warn(message, TruncationWarning, stacklevel=2)
 
-    responses = [
-        Response(
-            example, answer.text, chosen=example.response is None and collector.builder.chooses(example.task)
-        )
-        for example, answer in zip(examples, answers, strict=True)
-    ]
+    responses = []
+    for example, answer in zip(examples, answers, strict=True):
+        chosen = example.response is None and collector.builder.chooses(example.task)
+        calls = example.tool_calls or tuple(call.written for call in answer.tool_calls)
+        responses.append(Response(replace(example, tool_calls=calls), answer.text, chosen=chosen))
     labels = label_responses(collector.labeler, responses, collector.cache.root, str(model.device))
-    for example, answer, label in zip(examples, answers, labels, strict=True):
+    for example, answer, label in zip((one.example for one in responses), answers, labels, strict=True):
         added = {"prediction": answer.text or example.reply or "", **answer_fields(answer)}
         added |= {"correct": label.probability >= 0.5} if label else {}
         yield added | ({"best_of": samples + 1} if samples and example.response is None else {})

@@ -19,7 +19,7 @@ class Accumulator:
     ) -> None:
         self.transcript = Transcript(stops, prompt)
         self._limit = limit
-        self._every_step = every_step
+        self._every_step = every_step or stops.structure is not None  # Its claims show only at its end.
         self._ended: Completion | None = None
         self._pool = RunningPool()
         self._recent: list[Tensor] = []  # the states that are not pooled yet

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from i2_hf.backends.requests import Backend, Replay, Request, Write
+from i2_hf.backends.requests import Backend, Replay, Request
 from i2_hf.backends.sampling import Sampling
 from i2_hf.claims.claim import whole
 from i2_hf.data.example import Example
@@ -47,11 +47,9 @@ class Answerer:
         return samplings(example, temperature, count, seed) if example.response is None else []
 
     def reply(self, example: Example, request: Request, pooled: PooledAnswer) -> Reply:
-        text = self.builder.text(example, request, pooled.completion)
+        example, text = self.builder.reply(example, request, pooled.completion)
         if not isinstance(request, Replay) and request.sampling:
             example = replace(example, temperature=request.sampling.temperature)
-        if isinstance(request, Write):
-            example = replace(example, calls_tool=request.stops.calls_tool(pooled.completion))
         return Reply(example, text, pooled)
 
     def forecast(self, examples: Sequence[Example]) -> list[float | None]:

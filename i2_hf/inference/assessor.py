@@ -8,16 +8,18 @@ from typing import Any, Literal, NamedTuple
 
 from i2_hf.checking.checker import Checker
 from i2_hf.checking.queries import find_checks
-from i2_hf.claims.claim import SENTENCE, Claim, Completion, Scored
+from i2_hf.claims.claim import CALL, FIELD, SENTENCE, Claim, Completion, Scored
 from i2_hf.claims.evidence import find_evidence
+from i2_hf.claims.fields import answer_fields
 from i2_hf.claims.kinds import KINDS
-from i2_hf.claims.tool_calls import call_claims, call_results, calls_tool
+from i2_hf.claims.thinking import final_answer
+from i2_hf.claims.tool_calls import call_claims, calls_tool
 from i2_hf.data.example import Example, Span
 from i2_hf.features.trace import PooledAnswer
 from i2_hf.inference.outputs import Answer
 from i2_hf.probe import caveats
 from i2_hf.probe.caveats import Caveat, Voids, voided
-from i2_hf.probe.configuration import feature_spec
+from i2_hf.probe.configuration import feature_spec, judged_kinds
 from i2_hf.probe.familiarity import FAR_OUT, looks_unfamiliar
 from i2_hf.probe.record import prompt_hash
 from i2_hf.probe.scorer import ClaimScores, Confidences, Scorer
@@ -81,15 +83,19 @@ class Assessor:
 
         confidence, parts = float(scored.confidence[row]), scored.parts[row]
         abstained = scored.abstained is not None and bool(scored.abstained[row])
-        if caveats.CUT_OFF in found and not _FULL_STOP.search(text):  # A fragment is no right answer.
+        # A fragment is no right answer. A call or a field that was cut off has broken a rule already.
+        if caveats.CUT_OFF in found and not _FULL_STOP.search(text) and not example.tool_calls:
             confidence, abstained = 0.0, True
             parts = parts._replace(confidence=0 * parts.confidence, flagged=parts.flagged | True)
         found += [caveats.invalid(part.error) for part in completion.parts if part.error]
         has_number = voids < Voids.CONFIDENCE
         claims = completion.parts if voids < Voids.PARTS else ()
         results = self.results(text, claims, completion.offsets(text), parts)
-        if example.tool_calls and not results.get("tool_calls"):
-            results["tool_calls"] = _unjudged_calls(example)
+        for kind, unjudged in _values(example, text).items():
+            if unjudged and not results.get(KINDS[kind].field):
+                # They have no confidence, unless a rule shows them to be wrong.
+                rows = [Scored(claim, (0, 0), 0.0 if claim.error else None, True) for claim in unjudged]
+                results[KINDS[kind].field] = KINDS[kind].results(rows)
         return Answer(
             text=text,
             confidence=confidence if has_number else None,
@@ -112,7 +118,8 @@ class Assessor:
         rows = zip(claims, offsets, scores.confidence.tolist(), scores.flagged.tolist(), strict=False)
         for claim, (start, end), confidence, flagged in rows:
             shown = claim._replace(text=text[start:end]) if claim.kind == SENTENCE else claim
-            scored[claim.kind].append(Scored(shown, (start, end), confidence, flagged))
+            if claim.kind in judged_kinds(self.scorer.config):
+                scored[claim.kind].append(Scored(shown, (start, end), confidence, flagged))
         return {KINDS[kind].field: KINDS[kind].results(parts) for kind, parts in scored.items()}
 
     def unscored(self, text: str, reason: Caveat) -> Answer:
@@ -161,7 +168,7 @@ class Assessor:
             return caveats.NO_EVIDENCE
         if calls_tool(text) or (example.calls_tool and not judges_calls):
             return caveats.TOOL_CALL
-        if judges_calls and text.strip() and not find_evidence(example):
+        if judges_calls and self.checker and text.strip() and not find_evidence(example):
             return caveats.UNCHECKED_TEXT
         return None
 
@@ -191,13 +198,20 @@ class Assessor:
         return replace(answer, logprob=float(features.statistic("logprob_sum")[0]))
 
     def _judges_calls(self, example: Example) -> bool:
-        return bool(self.checker and example.tool_calls)
+        reads_calls = self.checker is not None or example.is_structured
+        return bool(example.tool_calls) and reads_calls and CALL in judged_kinds(self.scorer.config)
 
     def _answer_caveats(self, example: Example, text: str, completion: Completion) -> Iterator[Caveat]:
         if (reason := self.unjudged(example, text, support=False)) is not None:
             yield reason
+        kinds, judged = {part.kind for part in completion.parts}, judged_kinds(self.scorer.config)
+        is_json = example.is_structured and example.schema is not None and not example.tool_calls
+        if not reason and example.tool_calls and CALL not in kinds:  # They could not be replayed.
+            yield caveats.TOOL_CALL
+        elif not reason and (kinds | ({FIELD} if is_json else set())) - {*judged}:
+            yield caveats.UNSEEN_KIND
         threshold = self.scorer.config.abstention
-        if threshold and {part.kind for part in completion.parts} - {*threshold.get("kinds", [SENTENCE])}:
+        if threshold and kinds - {*threshold.get("kinds", [SENTENCE])}:
             yield caveats.OTHER_KIND
         if self.is_too_long(len(completion.content)):
             yield caveats.TOO_LONG
@@ -207,7 +221,8 @@ class Assessor:
             yield caveats.CUT_OFF
 
 
-def _unjudged_calls(example: Example) -> list[Any]:
-    """They have no confidence, unless a rule shows them to be wrong."""
-    claims = [claim for call in example.tool_calls for claim in call_claims(call, example.tools)]
-    return call_results([Scored(claim, (0, 0), 0.0 if claim.error else None, True) for claim in claims])
+def _values(example: Example, text: str) -> dict[str, list[Claim]]:
+    """The claims of the reply's calls, and of the JSON that was asked for."""
+    fields = None if example.schema is None else answer_fields(final_answer(text), example.schema)
+    calls = [claim for call in example.tool_calls for claim in call_claims(call, example.tools)]
+    return {CALL: calls, FIELD: fields or []}

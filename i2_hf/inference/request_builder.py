@@ -9,13 +9,17 @@ from typing import Any
 from transformers import GenerationConfig
 
 from i2_hf.backends.generation import PLAIN_SETTINGS, explicit_settings, stops_for
+from i2_hf.backends.grammar import grammar_for
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.backends.sampling import Sampling
 from i2_hf.claims.claim import Completion
 from i2_hf.claims.evidence import Evidence, find_evidence
 from i2_hf.claims.overlap import Vocabulary, terms
-from i2_hf.data.example import LONG_ANSWER, Example
+from i2_hf.claims.structured import JSON_IN_TAGS, Structure
+from i2_hf.claims.thinking import closing_marker
+from i2_hf.claims.transcript import Stops
+from i2_hf.data.example import LONG_ANSWER, STRUCTURED, Example
 from i2_hf.errors import ContextError, SettingError
 from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.prompting.prompts import (
@@ -95,10 +99,11 @@ class RequestBuilder:
             return Replay([0], Completion([], 0, 0, stopped=not example.truncated))
         prompter, limit = self.prompter(example.task), self.reader.context_length
         prompt, undated = prompter.encode(example), prompter.encode_undated(example)
-        stops = replace(self.stops, evidence=self.evidence(example))
+        stops = self.stops_of(example)
         request: Request
         if example.response is not None:
-            tokens = prompter.encode_answer(example, example.response)
+            in_tags = stops.structure and stops.structure.calls_as == JSON_IN_TAGS
+            tokens = prompter.encode_answer(example, example.response, example.tool_calls if in_tags else ())
             completion = replace(stops, strings=()).complete(prompt, tokens)
             request = Replay(
                 prompt, replace(completion, stopped=not example.truncated), undated_prompt=undated
@@ -111,9 +116,10 @@ class RequestBuilder:
                 stops, strings=tuple(dict.fromkeys([*prompter.prompt.stop_strings, *stops.strings]))
             )
             most = self.length_limit(example)
-            if example.task == LONG_ANSWER and limit and self.max_new_tokens is None:
+            if example.task in (LONG_ANSWER, STRUCTURED) and limit and self.max_new_tokens is None:
                 most = min(most, max(_LEAST_ROOM, limit - len(prompt)))  # It is a ceiling, not a need.
-            request = Write(prompt, stops, most, settings=self._settings, undated_prompt=undated)
+            grammar = self.grammar(example)
+            request = Write(prompt, stops, most, None, self._settings, grammar, undated_prompt=undated)
 
         if limit and request.size > limit:
             raise ContextError(
@@ -122,6 +128,15 @@ class RequestBuilder:
                 f"{'its passages' if example.context else 'it'}, or lower max_new_tokens."
             )
         return request
+
+    def stops_of(self, example: Example) -> Stops:
+        structure = Structure.of(example, self.tokenizer)
+        return replace(self.stops, evidence=self.evidence(example), structure=structure)
+
+    def grammar(self, example: Example) -> str | None:
+        if not example.is_structured:
+            return None
+        return grammar_for(example, self.stops, closing_marker(self.prompter(example.task).render(example)))
 
     def length_limit(self, example: Example) -> int:
         """A chat can turn thinking on or off, as with "/no_think". The default limit follows that."""
@@ -151,6 +166,12 @@ class RequestBuilder:
         if isinstance(request, Write | Choose):
             return [replace(request, sampling=sampling) for sampling in wanted]
         return [request] * len(wanted) if request else []
+
+    def reply(self, example: Example, request: Request, completion: Completion) -> tuple[Example, str]:
+        """The example with the calls that the model made, and the answer's text."""
+        if isinstance(request, Write):
+            example = request.stops.with_calls(example, completion)
+        return example, self.text(example, request, completion)
 
     def text(self, example: Example, request: Request, completion: Completion) -> str:
         if isinstance(request, Choose):

@@ -10,7 +10,7 @@ from threading import Event
 
 import numpy as np
 
-from i2_hf.claims.claim import Completion
+from i2_hf.claims.claim import CALL, FIELD, SENTENCE, Completion
 from i2_hf.claims.fields import may_become_json
 from i2_hf.claims.sentences import Sentence, split_sentences
 from i2_hf.data.example import Example
@@ -18,7 +18,7 @@ from i2_hf.features.accumulator import Accumulator
 from i2_hf.inference.assessor import Assessor
 from i2_hf.inference.outputs import Answer
 from i2_hf.probe.caveats import Voids, voided
-from i2_hf.probe.configuration import feature_spec
+from i2_hf.probe.configuration import feature_spec, judged_kinds
 
 _START_SECONDS = 1  # for a thread that uses a streamer again to reach `generate`
 
@@ -42,6 +42,8 @@ class AnswerStream:
         self._example = example
         self._spec = feature_spec(assessor.scorer.config)
         self._has_numbers = voided(assessor.prompt_caveats(example)) < Voids.PARTS
+        if self._spec.kinds and SENTENCE not in judged_kinds(assessor.scorer.config):
+            self._has_numbers = False
         self._picked: tuple[Completion, str, int] | None = None  # the answer, its text, and its settled parts
         self._text, self._tokens, self._confidence = "", 0, math.nan  # as sent so far
         self._scores = np.zeros((0, 2))  # the logit and the confidence of each part that has been sent
@@ -81,6 +83,7 @@ class AnswerStream:
     def _progress(
         self, accumulator: Accumulator, answer: Completion, text: str, settled: int, running: bool
     ) -> Progress:
+        running = running and not self._example.is_structured  # A call may yet follow the text.
         new_text = text[len(self._text) :]
         self._text += new_text
         self._confidence, sent = math.nan, len(self._scores)
@@ -88,7 +91,9 @@ class AnswerStream:
             return Progress(new_text, None, self._checked(text, settled) if settled > sent else [])
         unsent = answer.parts[sent:] if self._spec.kinds else answer.claims * running
         # A part with a prompt of its own is read once the answer is whole, and those after it wait.
-        claims = list(takewhile(lambda claim: claim.prompt is None, unsent))
+        claims = list(
+            takewhile(lambda claim: claim.prompt is None and claim.kind not in (FIELD, CALL), unsent)
+        )
         has_numbers = self._has_numbers and not self._assessor.is_too_long(len(answer.content))
         sentences: list[Sentence] = []
         known = self._scores

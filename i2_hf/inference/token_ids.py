@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from i2_hf.backends.generation import generate_and_trace, stops_for
+from i2_hf.backends.grammar import GrammarProcessor
 from i2_hf.backends.reader import StateReader
 from i2_hf.claims.claim import Completion, whole
 from i2_hf.claims.sentences import relocated
+from i2_hf.claims.structured import Structure
 from i2_hf.claims.transcript import Stops, Transcript
 from i2_hf.data.example import SHORT_ANSWER, Example
 from i2_hf.errors import SettingError
@@ -28,7 +30,10 @@ from i2_hf.prompting.prompts import main_task
 
 
 class TokenCall:
-    """One call, with the `settings` of `generate`. Without a `builder` there is no tokenizer."""
+    """One call, with the `settings` of `generate`. Without a `builder` there is no tokenizer.
+
+    `asked` has what token ids do not show: where the evidence is, the tools and the schema.
+    """
 
     def __init__(
         self,
@@ -36,7 +41,7 @@ class TokenCall:
         assessor: Assessor,
         builder: RequestBuilder | None,
         settings: dict[str, Any],
-        evidence: tuple[str, ...],
+        asked: Example,
     ) -> None:
         self._reader, self._assessor, self._builder = reader, assessor, builder
         self._tokenizer: Any = builder and builder.tokenizer
@@ -46,8 +51,15 @@ class TokenCall:
         self._known: dict[str, Any] = {
             "task": main_task(assessor.scorer.config.prompts) or SHORT_ANSWER,
             "temperature": sampled if (settings.get("num_beams") or 1) == 1 else math.inf,
-            "evidence": evidence,
+            "evidence": asked.evidence,
         }
+        if asked.is_structured:
+            if builder is None:
+                raise SettingError("Tools and response_format need a tokenizer: pass `tokenizer=`.")
+            names = ("task", "tools", "must_call", "parallel_calls", "schema")
+            self._known |= {name: getattr(asked, name) for name in names}
+            self._stops = replace(self._stops, structure=Structure.of(asked, self._tokenizer))
+        self._grammar = builder and builder.grammar(asked)
 
     def generate(self, token_confidence: bool, arguments: dict[str, Any]) -> GenerateOutput:
         streamer: Any = arguments.get("streamer")
@@ -65,6 +77,9 @@ class TokenCall:
                 raise SettingError("ConfidenceStreamer needs a tokenizer: pass `tokenizer=`.")
             if len(arguments.get("input_ids", ())) * (arguments.get("num_return_sequences") or 1) > 1:
                 raise SettingError("ConfidenceStreamer follows one sequence. Use token_confidence=True.")
+        if self._grammar:
+            held = GrammarProcessor(self._grammar, self._stops)
+            arguments["logits_processor"] = [*(arguments.get("logits_processor") or ()), held]
         done = generate_and_trace(
             self._reader, arguments, self._stops_of, token_confidence, on_step if streams else None
         )
@@ -120,7 +135,7 @@ class TokenCall:
             prompts, self._reader.pool(prompts, [*zip(completions, traces, strict=True)]), strict=True
         ):
             example, extra = self._example(prompt)
-            example = replace(example, calls_tool=self._stops.calls_tool(pooled.completion))
+            example = self._stops.with_calls(example, pooled.completion)
             replies.append(Reply(example, self._stops.text(pooled.completion), pooled, extra))
         answers = self._assessor.answers(replies)
         self._assessor.warn(answers)
@@ -153,7 +168,7 @@ class TokenCall:
             replace(completion, end=end, parts=transcript.read(completion.tokens[:end]).completion().parts)
             for end in range(completion.start + 1, completion.end)
         ]
-        if self._assessor.checker:  # It reads whole sentences.
+        if self._assessor.checker or self._stops.structure:  # Only whole claims are read.
             running[completion.start :] = math.nan
         elif prefixes:
             scored = self._assessor.scorer.score(

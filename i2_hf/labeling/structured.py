@@ -11,10 +11,15 @@ from i2_hf.data.example import OMITTED, Example, OneOf, canonical
 from i2_hf.labeling.base import Label, Response
 
 
-def by_structure(response: Response) -> Label:
-    """Each of the response's claims gets a label too, if the references cover them all."""
+def by_structure(response: Response) -> Label | None:
+    """Each of the response's claims gets a label too, if the references cover them all.
+
+    Reference calls say nothing of a reply that is only text.
+    """
     example = response.example
     if example.reference_calls is not None:
+        if not example.tool_calls:
+            return None
         kind, (rights, is_whole) = CALL, _grade_calls(example)
     else:
         fields = answer_fields(final_answer(response.text), example.schema or {}) or []

@@ -75,6 +75,12 @@ TOOL_CALL = Caveat(
     "tool_call",
     Voids.CONFIDENCE,
 )
+UNSEEN_KIND = Caveat(
+    "There is no confidence for the whole answer, as this probe was not trained on its kind of claim: text, "
+    "or the fields of JSON.",
+    "unseen_kind",
+    Voids.CONFIDENCE,
+)
 CUT_OFF = Caveat(
     "The length limit cut this answer off. If no sentence of it is finished, its confidence is 0.",
     "cut_off",

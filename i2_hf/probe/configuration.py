@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from i2_hf.claims.claim import CALL, FIELD, SENTENCE
+from i2_hf.claims.claim import PARTS, SENTENCE
 from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
@@ -156,8 +156,15 @@ class InternalInspectorConfig(PreTrainedConfig):
 def feature_spec(config: InternalInspectorConfig) -> FeatureSpec:
     """The prompt's states always come first: the forecast and the familiarity check read them."""
     positions = tuple(dict.fromkeys(["prompt", *config.positions]))
-    kinds = (SENTENCE, FIELD, CALL) if config.checker else (SENTENCE,) if config.sentences else ()
+    kinds = PARTS if config.sentences else ()
     return FeatureSpec(positions, tuple(config.layers), tuple(config.state_types), kinds)
+
+
+def judged_kinds(config: InternalInspectorConfig) -> tuple[str, ...]:
+    """The kinds of part that the probe has learnt to judge."""
+    if config.checker or not config.training or not config.sentences:
+        return feature_spec(config).kinds
+    return tuple(config.training.get("kinds", [SENTENCE]))
 
 
 def with_preset(preset: str = "default", **settings: Any) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Training(TypedDict):
     writers: list[str]  # the other models whose answers it was trained to read
     temperatures: list[float]  # the lowest and the highest
     longest_answer: int | None  # in tokens
+    kinds: NotRequired[list[str]]  # of the parts that it was trained on; without it, sentences
     missing_states: dict[str, list[int]]  # by state type, the layers that have none to read
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import logit as log_odds
 from torch import Tensor
 
-from i2_hf.claims.claim import ANSWER, SENTENCE, Claim
+from i2_hf.claims.claim import ANSWER, PARTS, SENTENCE, Claim
 from i2_hf.errors import ModelError
 from i2_hf.features.trace import NOT_FINITE, PART_STATISTICS, Features, PooledAnswer, concatenate
 from i2_hf.metrics.scores import Bools, Floats
@@ -105,8 +105,8 @@ class Scorer:
         return concatenate(probe.forecast(probe.standardize(f)).cpu() for f in prompts).double().numpy()
 
     def scaling(self, name: str) -> Scaling | None:
-        """Of a kind of claim, of the forecast, or of a rival. A checker has one for all kinds of part."""
-        if self.config.checker and name in feature_spec(self.config).kinds:
+        """Of a kind of claim, of the forecast, or of a rival. All kinds of part share one."""
+        if name in PARTS:
             name = SENTENCE
         return (self.config.calibration or {}).get("probe" if name == ANSWER else name)
 

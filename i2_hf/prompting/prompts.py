@@ -7,7 +7,7 @@ stock pipeline then render a question with the same code, and cannot drift apart
 import copy
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -17,16 +17,20 @@ from typing import Any, cast
 from jinja2 import TemplateError
 from typing_extensions import TypedDict
 
+from i2_hf.claims.structured import CLOSE_TAG, OPEN_TAG
 from i2_hf.claims.thinking import closing_marker, has_thinking, will_think
 from i2_hf.data.example import (
     EXTRACTIVE,
     LONG_ANSWER,
     MULTIPLE_CHOICE,
     SHORT_ANSWER,
+    STRUCTURED,
     YES_NO,
+    Call,
     Example,
     Message,
 )
+from i2_hf.data.tools import calls as calls_of
 from i2_hf.errors import DataError, SettingError
 from i2_hf.prompting.escaping import Escaper
 
@@ -36,8 +40,16 @@ INSTRUCTIONS = {
     YES_NO: "Answer with yes or no.",
     EXTRACTIVE: "Answer in a few words, copied from the passage.",
     LONG_ANSWER: "",
+    STRUCTURED: "",
 }
-_MAX_NEW_TOKENS = {SHORT_ANSWER: 24, MULTIPLE_CHOICE: 12, YES_NO: 8, EXTRACTIVE: 24, LONG_ANSWER: 512}
+_MAX_NEW_TOKENS = {
+    SHORT_ANSWER: 24,
+    MULTIPLE_CHOICE: 12,
+    YES_NO: 8,
+    EXTRACTIVE: 24,
+    LONG_ANSWER: 512,
+    STRUCTURED: 512,
+}
 THINKING_TOKENS = 1024
 _NEARBY = 200  # characters. Text further back has no say in how an answer's start is tokenized.
 _NO_DATE = "{% macro strftime_now(format) %}{{ format }}{% endmacro %}"
@@ -95,9 +107,12 @@ class Prompt:
 
     def user_turn(self, example: Example) -> str:
         listed = () if self.choose_by == "likelihood" else example.choices
+        # Where the model is not shown the tools, what they returned is a passage.
+        steps = () if example.is_structured else example.steps
+        results = [turn["content"] for turn in steps if turn["role"] == "tool"]
         fields = {
             "question": example.question,
-            "context": example.context or "",
+            "context": "\n\n".join(filter(None, [example.context, *results])),
             "choices": "\n".join(f"{LETTERS[i]}. {choice}" for i, choice in enumerate(listed)),
         }
         template = self.template if self.template and not example.has_system else "{question}"
@@ -106,7 +121,10 @@ class Prompt:
             template = "{context}\n\n" + ("Question: {question}" if template == "{question}" else template)
         if fields["choices"] and "{choices}" not in template:
             template += "\n{choices}"
-        return _FIELD.sub(lambda match: fields[match[1]], template)
+        turn = _FIELD.sub(lambda match: fields[match[1]], template)
+        if example.is_structured and example.schema is not None:
+            turn += f"\n\nAnswer in JSON with this schema: {json.dumps(example.schema, ensure_ascii=False)}"
+        return turn
 
     def messages(self, example: Example) -> list[Message]:
         """The whole chat, for people to read. `Prompter` renders the same one for the model."""
@@ -132,7 +150,9 @@ def default_prompt(task: str, chat_template: str | None, **settings: Any) -> Pro
     defaults: PromptSettings = {
         "system": INSTRUCTIONS[SHORT_ANSWER if by_likelihood else task],
         "max_new_tokens": _MAX_NEW_TOKENS[task],
-        "stop_strings": ["\nQ:" if task == LONG_ANSWER else "\n"] if chat_template == PLAIN_TEMPLATE else [],
+        "stop_strings": ["\nQ:" if task in (LONG_ANSWER, STRUCTURED) else "\n"]
+        if chat_template == PLAIN_TEMPLATE
+        else [],
         "choose_by": choose_by if task == MULTIPLE_CHOICE else None,
     }
     return Prompt(**{**defaults, **settings})
@@ -155,16 +175,24 @@ class Prompter:
     def render(self, example: Example, preamble: str = "") -> str:
         """The prompt, in which the user's own text is escaped."""
         turns = [*example.history, {"role": "user", "content": self.prompt.user_turn(example)}]
+        variables: dict[str, Any] = {"i2_formatted": True}
+        if example.is_structured and example.tools:
+            turns += example.steps
+            variables["tools"] = [{"type": "function", "function": tool} for tool in example.tools]
         escaped = [
             turn | {"content": self._escaper.escape(turn["content"], by_model=turn["role"] == "assistant")}
             for turn in turns
         ]
         template = preamble + self.chat_template
+        if "tools" in variables and "tool_calls" not in template:  # As SmolLM3's, it shows only the content.
+            escaped = [
+                turn | {"content": self._with_calls(turn["content"], calls_of(turn))} for turn in escaped
+            ]
         try:
             # A call's arguments arrive as JSON text. Most templates take a mapping, and a few the text.
             with suppress(TemplateError, TypeError):
-                return self._apply(list(map(_with_parsed_calls, escaped)), template, i2_formatted=True)
-            return self._apply(escaped, template, i2_formatted=True)
+                return self._apply(list(map(_with_parsed_calls, escaped)), template, **variables)
+            return self._apply(escaped, template, **variables)
         except (TemplateError, TypeError) as error:
             where = example.origin or "The question"
             raise DataError(f"{where}: the model's chat template refuses it: {error}") from error
@@ -183,14 +211,22 @@ class Prompter:
             return None
         return self._escaper.tokenize(self.render(example, _NO_DATE))
 
-    def encode_answer(self, example: Example, answer: str) -> list[int]:
-        """The tokens with which the model would have written `answer` after this prompt."""
+    def encode_answer(self, example: Example, answer: str, calls: Sequence[Call] = ()) -> list[int]:
+        """The tokens with which the model would have written `answer`, and then `calls` as JSON in tags."""
         prompt = self.render(example)
         if (closing := closing_marker(prompt)) and not has_thinking(answer):
             answer = f"{closing}{answer}"  # The prompt opened a thinking section, and the log has none.
         elif prompt.endswith((":", "]")) and answer and not answer[0].isspace():
             answer = " " + answer  # after "A:" or "[/INST]"
-        return self._escaper.tokenize(self._escaper.escape(answer, by_model=True), after=prompt[-_NEARBY:])
+        written = self._with_calls(self._escaper.escape(answer, by_model=True), calls)
+        return self._escaper.tokenize(written, after=prompt[-_NEARBY:])
+
+    def _with_calls(self, escaped: str, calls: Sequence[Call]) -> str:
+        lines = [escaped] if escaped else []
+        for name, arguments in calls:
+            call = self._escaper.escape(f'{{"name": {json.dumps(name)}, "arguments": {arguments}}}')
+            lines += [OPEN_TAG, call, CLOSE_TAG]
+        return "\n".join(lines)
 
     def encode_reply(self, text: str) -> list[int]:
         """`text` as a whole answer, with the token that ends it."""

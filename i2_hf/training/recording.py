@@ -8,6 +8,7 @@ from i2_hf.backends.loading import origin_of
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.inference.request_builder import saved_generation_config
 from i2_hf.modeling import InternalInspectorForCausalLM
+from i2_hf.probe.configuration import judged_kinds
 from i2_hf.probe.record import Target, Training, prompt_hash
 from i2_hf.prompting.prompts import main_prompt, prompted_tokenizer
 
@@ -18,6 +19,7 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
     answers = train.where(lambda row: not row.made_up)
     name = model.config.base_model_name_or_path or ""
     writers = {e.writer for e in answers.examples if e.writer and e.response is not None}
+    earlier = judged_kinds(model.config) if model.config.training else ()
     model.config.training = Training(
         data=train.provenance.data,
         calibration_data=[],
@@ -32,6 +34,7 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
         real_labels=len(answers.really_labelled()) == len(answers),
         temperatures=[0.0, 0.0],
         longest_answer=None,
+        kinds=sorted({*earlier, *(part.kind for row in answers.rows for part in row.completion.parts)}),
     )
     record_use(model, answers)
 
