@@ -115,7 +115,7 @@ class DebertaNetwork(nn.Module):
 
         distances = packed.positions[cached:, None] - packed.positions
         buckets: Tensor = make_log_bucket_position(distances, self.span, self.max_distance)
-        return (buckets.long() + self.span).clamp(0, 2 * self.span - 1)
+        return torch.clamp(buckets.long() + self.span, 0, 2 * self.span - 1)
 
     def _split(self, states: Tensor) -> Tensor:
         """(tokens, hidden) to (heads, tokens, head size)."""
