@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from i2_hf.claims.claim import SENTENCE
 from i2_hf.collection.answering import answer_rows, labeler_for, with_confidence
 from i2_hf.collection.collector import Decoding, labelled
 from i2_hf.collection.dataset import StateDataset
@@ -115,13 +116,22 @@ def _assess(model: InternalInspectorForCausalLM, rows: StateDataset) -> tuple[Co
 
 def _listed(rows: StateDataset, answers: Sequence[Answer]) -> Iterator[Listed]:
     for row, answer in zip(rows.rows, answers, strict=True):
-        sentences = answer.sentences or []
-        labels = (row.label and row.label.sentences) or [1.0] * len(sentences)
+        claims, example = row.completion.parts, row.example
+        labelled = zip(claims, (row.label and row.label.sentences) or [1.0] * len(claims), strict=True)
+        labels = [label for claim, label in labelled if claim.kind == SENTENCE]
         shaded = [
             Shaded(sentence.start, sentence.end, sentence.confidence, sentence.flagged, bad=label < 0.5)
-            for sentence, label in zip(sentences, labels, strict=True)
+            for sentence, label in zip(answer.sentences or [], labels, strict=True)
         ]
-        yield Listed(row.example.question, row.example.context, row.text, row.example.references, shaded)
+        yield Listed(
+            example.question,
+            example.context,
+            row.text,
+            example.references,
+            shaded,
+            answer.tool_calls,
+            answer.fields,
+        )
 
 
 def group_values(rows: Sequence[Row], column: str | None) -> list[str]:

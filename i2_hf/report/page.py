@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from i2_hf.claims.fields import Field
+from i2_hf.claims.tool_calls import ToolCall
 from i2_hf.metrics.result_types import Results, SentenceResults
 from i2_hf.metrics.scores import Bools
 from i2_hf.metrics.summary import Outcomes
@@ -37,6 +39,12 @@ class Listed(NamedTuple):
     answer: str
     references: Sequence[str]
     sentences: Sequence[Shaded]
+    tool_calls: Sequence[ToolCall] = ()
+    fields: Sequence[Field] = ()
+
+    @property
+    def flagged(self) -> bool:
+        return any(part.flagged for parts in (self.sentences, self.tool_calls, self.fields) for part in parts)
 
 
 def write_report(
@@ -49,8 +57,9 @@ def write_report(
     data_names: Sequence[str],
 ) -> None:
     flagged = _flagged(answers, rows, config)
+    part = "claim" if any(row.tool_calls or row.fields for row in rows) else "sentence"
     if sentences is not None and sentences.abstained is not None:
-        opening = verdict(results["sentences"], sentences, sentences.abstained, "sentences")
+        opening = verdict(results["sentences"], sentences, sentences.abstained, f"{part}s")
     else:
         opening = verdict(results, answers, flagged, "answers")
     plots = {} if sentences is None else {"sentences": _plots(results["sentences"], sentences, "sentences")}
@@ -62,6 +71,7 @@ def write_report(
         results=results,
         verdict=opening,
         config=config,
+        part=part,
         model=formatting.model_name(config.base_model_name_or_path),
         meaning=config.training and formatting.meaning(config.training, config.sentences),
         data=", ".join(data_names),
@@ -78,7 +88,7 @@ def _flagged(answers: Outcomes, rows: Sequence[Listed], config: "InternalInspect
     if answers.abstained is not None:
         return answers.abstained
     if config.sentences:
-        return np.array([any(sentence.flagged for sentence in row.sentences) for row in rows])
+        return np.array([row.flagged for row in rows])
     return answers.confidence < 0.5
 
 

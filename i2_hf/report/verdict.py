@@ -11,7 +11,7 @@ ENOUGH = 30  # questions or sources; with fewer, a share can be off by 20 points
 
 
 def verdict(results: Results | SentenceResults, outcomes: Outcomes, flagged: Bools, unit: str) -> list[str]:
-    """A headline, and then the sentences behind it. `unit` is "answers" or "sentences"."""
+    """A headline, and then the sentences behind it. `unit` names the rows, such as "answers"."""
     counts, ranges, scarce = [], [], []
     for label, rows in (("bad", ~outcomes.correct), ("good", outcomes.correct)):
         hits, groups = flagged[rows], outcomes.groups[rows]

@@ -147,6 +147,13 @@ def labelled_calls(count, start):
         yield {"messages": turns, "tools": TOOLS, "reference_calls": [{"name": "book", "arguments": wanted}]}
 
 
+def test_the_report_lists_the_calls_that_were_caught(model, tmp_path):
+    evaluate_probe(model, list(labelled_calls(8, 0)), report=tmp_path / "report.html")
+    opening, caught = (tmp_path / "report.html").read_text().split('<section id="caught">')
+    assert "caught 4 of 4 bad claims" in opening
+    assert caught.count('Call to book</mark><sup class="flagged">') == 4
+
+
 def test_reference_calls_label_each_argument_and_certify_a_risk(model):
     results = evaluate_probe(model, list(labelled_calls(40, 0)))
     assert (results["answer_accuracy"], results["sentences"]["n"]) == (0.5, 120)

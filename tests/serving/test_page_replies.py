@@ -146,6 +146,7 @@ def test_tool_calls_are_shown_checked_or_not(page, ask):
 
     turn = ask("", *deltas, tool_calls=[call])
     expect(turn.get_by_role("heading")).to_have_text("Tool call refund 4% doubtful")
+    expect(turn.locator(".result")).to_contain_text("is supported by the chat")
     cells = ["order", str(order), "97%", "to/from › 0", "<b>Orla</b>", "4% doubtful"]
     expect(turn.get_by_role("cell")).to_have_text(cells)
     assert widths(page) == {PHONE}
@@ -159,9 +160,13 @@ def test_tool_calls_are_shown_checked_or_not(page, ask):
 
 def test_a_json_answer_stays_as_it_is_above_its_fields(ask):
     text = '{"total": 40,\n  "note": "*paid*", "due": null}'
-    turn = ask(text, fields=[field("/total", 40, 0.1), field("/due", None, 0.9)], target="truth")
+    turn = ask(
+        text,
+        fields=[field("/total", 40, 0) | {"error": "40 is too large"}, field("/due", None, 0.9)],
+        target="truth",
+    )
     assert turn.locator(".answer pre").inner_text() == text
-    expect(turn.get_by_role("cell")).to_have_text(["total", "40", "10% doubtful", "due", "null", "90%"])
+    expect(turn.get_by_role("cell")).to_have_text(["total", "40", "0% invalid", "due", "null", "90%"])
     expect(turn).to_contain_text("Check what is underlined: it may be wrong.")
     assert "passage" not in turn.inner_text()
 
@@ -175,7 +180,7 @@ def test_what_the_gate_held_back_is_listed_with_its_reason(page, ask):
     expect(ask("🙂 It began. It runs.", held_back=held).locator(".held-back li")).to_have_text(
         [
             "A sentence after “🙂 It began.” was held back, "
-            "because the passage may not support it (confidence 8%).",
+            "because the chat may not support it (confidence 8%).",
             "A call to refund was held back, because it could not be checked.",
         ]
     )

@@ -42,16 +42,16 @@ function fieldTable(fields) {
 /** From a JSON Pointer. */
 function nameOf(path) {
   const keys = path.split("/").slice(1);
-  return keys.map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~")).join(" › ");
+  return keys.map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~")).join(" › ") || "The whole value";
 }
 
 function figure(part) {
   if (typeof part.confidence !== "number") return element("span", { className: "quiet" }, "not checked");
-  return shade(part, percent(part.confidence) + (part.flagged ? " doubtful" : ""));
+  return shade(part, percent(part.confidence) + (part.error ? " invalid" : part.flagged ? " doubtful" : ""));
 }
 
 function heldBack({ kind, at, name, confidence, reason }, turn) {
-  const why = reason === "flagged" ? doubt(turn.target) : "it could not be checked";
+  const why = reason === "flagged" ? doubt(turn) : "it could not be checked";
   const number = confidence === null ? "" : ` (confidence ${percent(confidence)})`;
   let what = kind === "tool_call" ? `A call to ${name || "a tool"}` : "An answer";
   if (kind === "sentence") {

@@ -36,7 +36,7 @@ export class TurnView {
     this.find(".answer").replaceChildren(...(isEmpty ? [NO_ANSWER] : shadedAnswer(turn.text, turn.sentences)));
     this.find(".parts").replaceChildren(...partsOf(turn));
     this.root.classList.toggle("has-shading", Boolean(this.find(".shaded")));
-    this.find(".legend .meaning").textContent = words.meaning(turn.target);
+    this.find(".legend .meaning").textContent = words.meaning(turn);
     if (turn.state === "writing") return;
     this.find(".notes").replaceChildren(...notesOf(turn).map((note) => element("li", {}, note)));
     this.find(".again").hidden = turn.state === "done";
@@ -53,15 +53,15 @@ export class TurnView {
     const lead = isChecked ? "Checked against the passage" : "Sent with the passage";
     this.find(".passage").hidden = !passage;
     this.find(".passage summary").textContent = `${lead} “${preview}${preview === passage ? "" : "…"}”`;
-    this.find(".pasted").hidden = Boolean(passage) || !isChecked;
+    this.find(".pasted").hidden = Boolean(passage) || !isChecked || callsOf(this.turn).length > 0;
   }
 
   drawResult() {
-    const { result: { confidence }, target } = this.turn;
+    const { confidence } = this.turn.result;
     const isScored = confidence !== null;
     this.find(".result").hidden = false;
     this.find(".confidence").textContent = isScored ? `Confidence ${words.percent(confidence)}` : "No confidence";
-    this.find(".result .meaning").textContent = isScored ? `that the whole answer ${words.meaning(target)}` : "";
+    this.find(".result .meaning").textContent = isScored ? `that the whole answer ${words.meaning(this.turn)}` : "";
     this.find(".remark").textContent = remarkOn(this.turn);
     this.drawMark();
   }
@@ -78,9 +78,10 @@ export class TurnView {
   }
 }
 
-function remarkOn({ target, result, sentences, tool_calls: calls, fields }) {
+function remarkOn(turn) {
+  const { result, sentences, tool_calls: calls, fields } = turn;
   const flagged = [...sentences, ...calls, ...fields].some((part) => part.flagged);
-  if (flagged) return `Check what is underlined: ${words.doubt(target)}.`;
+  if (flagged) return `Check what is underlined: ${words.doubt(turn)}.`;
   return result.abstained && result.confidence !== null ? "Too unsure to rely on." : "";
 }
 

@@ -14,9 +14,11 @@ const WARNINGS = {
   failed: "The answer could not be checked. Ask again, with a shorter passage or in a new chat.",
   held_back: "Something was held back, so the answer as a whole has no confidence. Try asking in another way.",
   incomplete: "The model did not give a complete answer, so it was not checked. Ask again.",
+  invalid: "A tool call or a value does not have the form that it must have, so its confidence is 0. Ask again.",
   model_labels: `The checker learned from another model's opinions, ${MAY_BE_OFF}`,
   no_evidence: "There was no passage to check this answer against. Paste one below and ask again.",
   no_template: `The question was not put in the form that the checker knows, ${MAY_BE_OFF}`,
+  other_kind: NO_GUARANTEE,
   other_model: `The checker was made for another version of this model, ${MAY_BE_OFF}`,
   other_prompt: NO_GUARANTEE,
   other_task: `The checker was not trained on this kind of question, ${MAY_BE_OFF}`,
@@ -46,13 +48,11 @@ const ERRORS = {
   503: "The model is not available right now. Try again in a moment.",
 };
 
-const MEANINGS = { truth: "is right", support: "is supported by the passage" };
-const DOUBTS = { truth: "it may be wrong", support: "the passage may not support it" };
 const FOR_PROGRAMMERS = /`|--[a-z]|\w_\w|i2-hf/i;
 
 export const percent = (chance) => `${Math.round(100 * chance)}%`;
-export const meaning = (target) => MEANINGS[target] ?? MEANINGS.truth;
-export const doubt = (target) => DOUBTS[target] ?? DOUBTS.truth;
+export const meaning = (turn) => (turn.target === "support" ? `is supported by ${evidence(turn)}` : "is right");
+export const doubt = (turn) => (turn.target === "support" ? `${evidence(turn)} may not support it` : "it may be wrong");
 
 export function warning(code, text = "") {
   return WARNINGS[code] ?? (plain(text) || `This answer could not be checked in the usual way. ${CHECK_IT}`);
@@ -74,6 +74,12 @@ export function welcome({ targets, gate }) {
     text += " That does not say whether the passage is true.";
   }
   return gate ? `${text} Whatever fails the check is held back.` : text;
+}
+
+/** A tool call is checked against the whole conversation. */
+function evidence({ tool_calls: calls, held_back: held, passage }) {
+  if (!calls.length && !held.some(({ kind }) => kind === "tool_call")) return "the passage";
+  return passage ? "the passage or the chat" : "the chat";
 }
 
 function plain(text) {
