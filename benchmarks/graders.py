@@ -1,6 +1,8 @@
-"""The default grader's two kinds of error, on real answers that are model-labelled in graders.jsonl.
+"""A grader's two kinds of error, on real answers that are model-labelled.
 
 python -m benchmarks.graders DATA
+
+Rules may be written from graders.jsonl. Those in graders_held_out.jsonl only measure them.
 """
 
 import argparse
@@ -15,9 +17,12 @@ from i2_hf.labeling.graders import Grader
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of datasets, each with a test split")
-    parser.add_argument("--show", action="store_true", help="print each misgraded answer")
+    parser.add_argument("--grader", default="auto")
+    parser.add_argument("--develop", action="store_true", help="use graders.jsonl, and print each mistake")
     options = parser.parse_args()
-    lines = Path(__file__).with_suffix(".jsonl").read_text(encoding="utf-8").splitlines()
+    file = Path(__file__).with_name("graders.jsonl" if options.develop else "graders_held_out.jsonl")
+    lines = file.read_text(encoding="utf-8").splitlines()
+    grader = Grader(options.grader)
 
     print(
         "| Data | Answers by | Wrong answers graded right | Right answers graded wrong |\n|---|---|---|---|"
@@ -27,8 +32,8 @@ def main() -> None:
         missed: dict[bool, list[bool]] = {False: [], True: []}
         for row in rows:
             example = examples[row["row"]]
-            missed[row["right"]].append(Grader()(example, row["answer"]) != row["right"])
-            if options.show and missed[row["right"]][-1]:
+            missed[row["right"]].append(grader(example, row["answer"]) != row["right"])
+            if options.develop and missed[row["right"]][-1]:
                 print(f"  {example.references[0]!r} <- {row['answer']!r}")
         print(f"| {name} | {model} |", *(f"{sum(kind)} of {len(kind)} |" for kind in missed.values()))
 

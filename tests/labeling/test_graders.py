@@ -142,6 +142,51 @@ def test_the_default_grader(reference, right, wrong):
     assert [answer for answer in right + wrong if grade({"answer": reference}, answer)] == right
 
 
+@pytest.mark.parametrize(
+    ("reference", "right", "wrong"),
+    [
+        (
+            "Thomas Piketty",
+            ["Piketty", "The economist Piketty.", "Probably Piketty", "I'm not sure, but I think Piketty"],
+            ["Thomas", "Jo Piketty", "Thomas Mann", "It was not Piketty"],
+        ),
+        ("Jan van Eyck", ["van Eyck"], ["Hubert van Eyck"]),
+        ("Animal Farm", [], ["a farm"]),
+        ("King George IV", ["George IV"], ["King George", "George III", "King Edward IV"]),
+        ("Elizabeth I", [], ["Elizabeth II", "Elizabeth"]),
+        ("Vitamin A", [], ["A vitamin called C", "Vitamin D"]),
+        ("New York", [], ["York", "New Jersey"]),
+        ("Mexico City", [], ["Mexico"]),
+        ("the Atlantic Ocean", ["The Atlantic"], ["The ocean", "The Pacific Ocean"]),
+        ("Lennon and McCartney", ["McCartney and Lennon"], ["Lennon"]),
+        ("bacteria", ["A bacterium"], ["A virus"]),
+        ("hydrogen bonding", ["Hydrogen bonds"], ["Ionic bonds", "hydrogen"]),
+        ("carbon dioxide", [], ["carbon", "carbon monoxide"]),
+        ("nitrate", [], ["nitrite"]),
+        ("kinetic energy", [], ["energy", "potential energy"]),
+        ("hair or fur", ["With their fur"], ["Their fat"]),
+        ("sulfur dioxide (SO2)", ["sulfur dioxide"], ["sulfur"]),
+        ("not transcribed", ["They are not being transcribed"], ["They are transcribed"]),
+        ("400 m", ["400 meters", "About 400."], ["400 miles", "40 m"]),
+        ("3 million", [], ["3"]),
+        ("fewer than 10", [], ["10", "more than 10"]),
+        ("3-2 on penalties", [], ["2-3 on penalties"]),
+        ("14th", ["On day 14"], ["the 15th"]),
+        ("tiny air sacs in the lungs", ["Air sacs of the lung"], ["Tubes in the lungs"]),
+        ("red blood cell count", [], ["white blood cell count"]),
+        ("no", ["Probably not.", "I don't think so"], ["I think so"]),
+        ("yes", ["I believe so", "Probably, yes"], ["I do not think so", "I think not"]),
+    ],
+)
+def test_an_answer_may_shorten_inflect_or_hedge_a_reference_but_not_change_it(reference, right, wrong):
+    assert [answer for answer in right + wrong if grade({"answer": reference}, answer)] == right
+
+
+def test_the_questions_own_words_may_be_left_out_and_are_no_answer():
+    row = {"question": "What is it called when two waves meet?", "answer": "wave interference"}
+    assert [grade(row, answer) for answer in ("Interference.", "Waves.")] == [True, False]
+
+
 def test_a_number_from_the_question_is_not_taken_for_the_answer():
     assert grade({"question": "When did Apollo 11 land?", "answer": 1969}, "In 1969, Apollo 11 landed.")
 

@@ -14,6 +14,7 @@ from i2_hf.data.example import MULTIPLE_CHOICE, YES_NO, Example, canonical
 from i2_hf.errors import SettingError
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.labeling.graders.expressions import is_expression
+from i2_hf.labeling.graders.key_words import key_words
 from i2_hf.labeling.graders.numbers import follows_rule, is_number, numeric
 from i2_hf.labeling.graders.options import choice, yes_no
 from i2_hf.labeling.graders.text import contains, exact, f1
@@ -23,6 +24,7 @@ GraderFunction = Callable[..., Any]
 GRADERS: dict[str, GraderFunction] = {
     "exact": exact,
     "contains": contains,
+    "key-words": key_words,
     "f1": f1,
     "numeric": numeric,
     "choice": choice,
@@ -80,14 +82,14 @@ def _fitting(example: Example) -> GraderFunction:
         return yes_no
     if all(map(is_number, example.references)):
         return numeric
-    return _by_kind if any(map(is_expression, example.references)) else contains
+    return _by_kind if any(map(is_expression, example.references)) else key_words
 
 
 def _by_kind(answer: str, references: Sequence[str], question: str = "") -> bool:
     """As mathematics against the references that are, and as words against the others."""
     mathematics = [r for r in references if is_expression(r) or is_number(r)]
     prose = [r for r in references if r not in mathematics]
-    return contains(answer, prose, question) or numeric(answer, mathematics, question)
+    return key_words(answer, prose, question) or numeric(answer, mathematics, question)
 
 
 def _before_next_question(answer: str, example: Example) -> str:

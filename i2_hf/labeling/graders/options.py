@@ -30,6 +30,10 @@ _LISTS_OPTIONS = re.compile(r"\W*A[.)].*\n\W*B[.)]")
 _MENTIONS = (r"(?i:answer|option|choice)(?i: is| would be)?[\s:(]{0,9}([A-Z])\b(?! [a-z])", r"\(([A-Za-z])\)")
 _DENIED = re.compile(r"\b(?i:not|isn['’]t|cannot be|can['’]t be) (?i:option )?\(?[A-Z]\b\)?")
 _LAST_STATEMENTS = 20
+_HEDGED_NO = re.compile(
+    r"\b(?:probably|likely|think|believe) not\b|\b(?:don['’]t|do not) (?:think|believe) so\b"
+)
+_HEDGED_YES = re.compile(r"\b(?:think|believe) so\b")
 _YES, _NO = {"yes", "yeah", "yep", "true"}, {"no", "nope", "false"}
 
 
@@ -89,6 +93,7 @@ def _stated(text: str, by_letter: Mapping[str, str]) -> str | None:
 
 def _side(text: str) -> bool | None:
     text = re.sub(r"\bno (idea|clue|way (to|of)|one|longer|information)\b", "", text.casefold())
+    text = _HEDGED_YES.sub("yes", _HEDGED_NO.sub("no", text))
     said = words(text.replace("not true", "false").replace("not false", "true"))
     if said[:1] and said[0] in _YES | _NO and said[1:2] not in (["or"], ["and"]):
         return said[0] in _YES

@@ -94,7 +94,10 @@ def _holds(answer: str, reference: str) -> bool:
     if set(wanted) <= _ARTICLES:
         # The vitamin A: an article counts as an answer only where no noun follows it.
         return bool(wanted) and words(answer)[-len(wanted) :] == wanted
-    wanted, given = _key(reference), _key(answer)
+    if wanted[-1] == "a":  # "Vitamin A" ends in a letter, and not in an article.
+        given = words(answer)
+    else:
+        wanted, given = _key(reference), _key(answer)
     # Joined, so that "north east" is "northeast"; a match must still start and end with a word.
     target = _join(wanted)
     return any(
