@@ -121,7 +121,7 @@ class AnsweringOptions:
         str | None,
         in_panel(
             "Answering",
-            "auto, exact, contains, f1, numeric, choice, yes-no or module:function. "
+            "auto, exact, contains, key-words, f1, numeric, choice, yes-no or module:function. "
             "These need no references: agreement, judge:URL, entailment:MODEL.",
         ),
     ] = None
