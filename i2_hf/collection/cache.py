@@ -27,7 +27,7 @@ from safetensors.torch import save
 from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.claims.claim import PARTS, Completion
-from i2_hf.errors import DiskError, FormatError, StorageWarning
+from i2_hf.errors import DiskError, FormatError, NotFoundError, StorageWarning
 from i2_hf.features.trace import Features, FeatureSpec
 from i2_hf.runtime.files import replacing
 from i2_hf.storage.protection import check_cache_folder
@@ -96,7 +96,13 @@ class StoredRow:
 @lru_cache(maxsize=32)
 def _open(shard: Path) -> Any:
     """Not every shard stays open, as the pages that were read of it count as this process's memory."""
-    return safe_open(shard, "pt")
+    try:
+        return safe_open(shard, "pt")
+    except FileNotFoundError:
+        raise NotFoundError(
+            f"The cache file {shard} was deleted while its states were in use. Run the same command, or "
+            "`collect_states`, again to make it anew."
+        ) from None
 
 
 class StateCache:
@@ -177,7 +183,8 @@ class StateCache:
 
     def _write(self, kind: str, content: bytes, suffix: str) -> Path:
         shard = self.folder / kind / (hashlib.sha256(content).hexdigest()[:32] + suffix)
-        with replacing(shard) as partial:
+        # If the folder is deleted meanwhile, the shard is as lost as the others, and is redone with them.
+        with suppress(FileNotFoundError), replacing(shard) as partial:
             partial.write_bytes(content)
         return shard
 

@@ -1,5 +1,7 @@
 import hashlib
+import itertools
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import torch
 
 from i2_hf import collect_states
 from i2_hf.backends import batched
+from i2_hf.collection.cache import StateCache
 from i2_hf.errors import StorageWarning
 from tests import tiny
 
@@ -114,6 +117,30 @@ def test_a_damaged_shard_is_redone(collect, tmp_path):
         shard.write_bytes(shard.read_bytes()[:-50])
     with pytest.warns(UserWarning, match="is damaged"):
         assert torch.equal(everything(collect(model)), expected)
+
+
+def test_a_cache_that_is_deleted_during_a_run_is_made_again(collect, tmp_path, monkeypatch):
+    model = tiny.inspector(text=True)
+    monkeypatch.setattr(batched, "MAX_ROWS", 20)
+    expected = everything(collect(model, cache_dir=tmp_path / "other"))
+    add_answers, batches = StateCache.add_answers, itertools.count()
+
+    def add_and_delete(cache, answers):
+        add_answers(cache, answers)
+        if next(batches) == 1:
+            shutil.rmtree(tmp_path / "cache")
+
+    monkeypatch.setattr(StateCache, "add_answers", add_and_delete)
+    with pytest.warns(StorageWarning, match="deleted from the cache"):
+        states = collect(model)
+    torch.testing.assert_close(everything(states), expected, atol=1e-4, rtol=1e-5)
+
+
+def test_states_that_are_deleted_before_their_use_say_how_to_get_them_back(collect, tmp_path):
+    states = collect(tiny.inspector(text=True))
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(FileNotFoundError, match="Run the same command"):
+        everything(states)
 
 
 @pytest.mark.parametrize(("kind", "place"), [("states", -20), ("states", 9000), ("answers", 90)])
