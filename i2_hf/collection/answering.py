@@ -27,6 +27,7 @@ def answer_rows(
     """Answer and label with the probe's own tasks, prompts and grader."""
     if isinstance(data, StateDataset):
         return checked_again(model, data) if model.checker else data.reading(model.reader.spec)
+    check_answer_column(model, data)
     data = data.for_tasks(list(model.config.prompts or ()))
     labeler = labeler_for(model, data, grader)
     return Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data)
@@ -47,6 +48,18 @@ def labeler_for(model: InternalInspectorForCausalLM, data: Data, grader: GraderC
             )
         grader = "auto"
     return find_labeler(grader or (training["grader"] if training else "auto"))
+
+
+def check_answer_column(model: InternalInspectorForCausalLM, data: Data) -> None:
+    """For a probe that checks support, a lone `answer` is more likely the text to check than a reference."""
+    for columns in data.columns if model.assessor.target == "support" else ():
+        is_guess = columns.is_named("answer", "answer") and "answer" not in columns.named
+        if is_guess and all(example.response is None for example in data.examples):
+            raise columns.error(
+                f"{columns.roles['answer']!r} may be the response to check, or the right answer to one that "
+                "the model writes (for which use --answer-column)",
+                "response",
+            )
 
 
 def scorable(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:

@@ -3,8 +3,10 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
+from statistics import median
 from string import ascii_lowercase
 from typing import Any
 
@@ -74,6 +76,7 @@ _LOOK_ALIKE = re.compile(
 )
 _PASSAGES = re.compile("context|passage|document|^docs?$|retriev|evidence|knowledge|chunk|snippet")
 _BOOKKEEPING = re.compile(r"(id|tokens|time|ms|count|length|cost|price|fingerprint|format|type|url)s?$")
+_SENTENCE_WORDS, _PASSAGE_WORDS = 5, 20
 
 
 @lru_cache(4096)
@@ -102,7 +105,7 @@ class Columns:
     """The roles of one source's columns. `named` gives the user's own choices, by role."""
 
     def __init__(self, rows: Sequence[Row], named: Mapping[str, str], source: str, task: str | None) -> None:
-        self.source = source
+        self.source, self.named = source, named
         self._filled: dict[str, list[Any]] = {}  # each column's cells, but for the blank ones
         for row in rows:
             for name, cell in row.items():
@@ -121,7 +124,7 @@ class Columns:
         self.options = self._option_columns()
         if not self._has_questions(task or self.layout.task):
             raise self.error("found no column of questions", "question")
-        self._settle(named)
+        self._settle()
 
     def matching(self, *wanted: str) -> list[str]:
         squashed = set(map(squash, wanted))
@@ -143,6 +146,7 @@ class Columns:
 
     def check_unused(self) -> None:
         """A passage is never left out unasked. Any other column that looks useful gets a warning."""
+        self._check_reference()
         dropped = []
         for name in self._free():
             cells = self._filled[name]
@@ -160,6 +164,22 @@ class Columns:
                 DataWarning,
                 stacklevel=2,
             )
+
+    def _check_reference(self) -> None:
+        """Some tools call the passage `reference`."""
+        is_guess = self.is_named("answer", "reference", "references") and "answer" not in self.named
+        if not is_guess or "context" in self.roles:
+            return
+        name = self.roles["answer"]
+        lengths = []
+        for cell in self._filled[name]:
+            with suppress(DataError):
+                lengths += [len(reference.split()) for reference in values.references(cell)]
+        # Beside marks, or a bare claim, a right answer has no use.
+        is_idle = self.is_named("response", "statement", "claim") or {"mark", "labels"} & self.roles.keys()
+        if lengths and median(lengths) >= (_SENTENCE_WORDS if is_idle else _PASSAGE_WORDS):
+            problem = f"{name!r} may be the passage, or the right answer (for which use --answer-column)"
+            raise self.error(problem, "context")
 
     def _follow_layout(self) -> None:
         """The user's choices come first, and so does a column that is plainly the question."""
@@ -185,31 +205,31 @@ class Columns:
         stands_alone = self.is_named("response", "statement", "claim", "summary")
         return stands_alone or (is_long and "response" in self.roles)
 
-    def _settle(self, named: Mapping[str, str]) -> None:
+    def _settle(self) -> None:
         """Without a column of responses, `answer` and `label` can each mean two things."""
         roles = self.roles
         if "response" in roles or "messages" in roles:
             return
-        if (spare := self._free("answer", "a")) and not self.options and "answer" not in named:
+        if (spare := self._free("answer", "a")) and not self.options and "answer" not in self.named:
             # `answer` beside `ground_truth` is the model's; `A` beside `Q` is the reference.
             roles["response" if "answer" in roles else "answer"] = spare[0]
         if "response" in roles:
             return
-        if "labels" in roles and self.is_named("answer", "answer") and "answer" not in named:
+        if "labels" in roles and self.is_named("answer", "answer") and "answer" not in self.named:
             roles["response"] = roles.pop("answer")
         elif "mark" in roles:
-            self._settle_lone_mark(named)
+            self._settle_lone_mark()
 
-    def _settle_lone_mark(self, named: Mapping[str, str]) -> None:
+    def _settle_lone_mark(self) -> None:
         roles = self.roles
         is_fault = self.is_named("mark", *values.FAULT_NAMES)
         mark = roles.pop("mark")
-        answer = None if "answer" in named else roles.get("answer")
-        if "mark" in named and not answer:
+        answer = None if "answer" in self.named else roles.get("answer")
+        if "mark" in self.named and not answer:
             raise self.error("a mark needs the response that it rates", "response")
         if "answer" not in roles and not is_fault:
             roles["answer"] = mark  # there is nothing to rate, so `label` is the right answer
-        elif answer and ("mark" in named or is_fault or self._rates(mark, answer)):
+        elif answer and ("mark" in self.named or is_fault or self._rates(mark, answer)):
             roles["mark"], roles["response"] = mark, roles.pop("answer")
         elif answer and squash(mark) not in ("label", "grade"):
             raise self.error(

@@ -84,7 +84,7 @@ class Data:
                 problem = "no row has a mark, or a reference answer (see also --answer-column)"
                 raise columns.error(problem, "mark", _WITHOUT_LABELS)
             raise columns.error("no row has a reference answer", "answer", _WITHOUT_LABELS)
-        _report([f"{e.origin} (it has no reference or mark)" for e in self.examples if not e.gradable])
+        report_skipped([f"{e.origin} (it has no reference or mark)" for e in self.examples if not e.gradable])
         return replace(self, rows=[e for e in self.examples if e.gradable])
 
 
@@ -119,7 +119,7 @@ class _Reading:
                     loaded.labelled = partial(self.load, data, labelled=True)
             loaded.rows += part.rows
             loaded.columns += part.columns
-        _report(list(map(str, _skipped(loaded.rows))))
+        report_skipped(list(map(str, _skipped(loaded.rows))))
         return loaded
 
     def open(self, source: Any) -> dict[str, Iterator[RawRow]]:
@@ -179,7 +179,7 @@ def iter_data(data: Any, splits: Sequence[str], *, chunk_rows: int = 5_000, **op
         for chunk in reading.chunks(records, source, chunk_rows):
             skipped += map(str, _skipped(chunk.rows))
             yield chunk
-    _report(skipped)
+    report_skipped(skipped)
 
 
 def evidence_roles(evidence: Evidence) -> tuple[str, ...]:
@@ -304,7 +304,7 @@ def _skipped(rows: Iterable[Example | Skipped]) -> list[Skipped]:
     return [row for row in rows if isinstance(row, Skipped)]
 
 
-def _report(skipped: Sequence[str]) -> None:
+def report_skipped(skipped: Sequence[str]) -> None:
     if count := len(skipped):
         named = "; ".join(skipped[:_NAMED_SKIPS])
         more = f"; and {count - _NAMED_SKIPS:,} more" if count > _NAMED_SKIPS else ""

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from i2_hf.claims.kinds import KINDS
+from i2_hf.collection.answering import check_answer_column
 from i2_hf.collection.cached_backend import CachedBackend
 from i2_hf.collection.checked import checked_answers
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
-from i2_hf.data.example import Row
-from i2_hf.data.loading import Data, Skipped
-from i2_hf.errors import DataWarning, TruncationWarning
+from i2_hf.data.example import Example, Row
+from i2_hf.data.loading import Data, Skipped, report_skipped
+from i2_hf.errors import ContextError, DataWarning, TruncationWarning
 from i2_hf.inference.answering import Answerer
-from i2_hf.inference.outputs import answer_fields
+from i2_hf.inference.outputs import answer_fields, confidence_fields
 from i2_hf.labeling.base import Response
 from i2_hf.labeling.sources import label_responses
+from i2_hf.probe.caveats import Caveat, Voids
 
 _ALWAYS = ("prediction", "confidence", "logprob", "abstained")
 _ADDED = (
@@ -47,12 +49,17 @@ def graded_rows(splits: Mapping[str, StateDataset]) -> list[Row]:
 
 def scored_rows(collector: Collector, data: Data, samples: int = 0) -> tuple[list[Row], list[str]]:
     """Each input row in order with its results, skipped ones too; and the order of the columns."""
-    own = list(dict.fromkeys(name for row in data.rows for name in row.row))
-    names = {name: _free_name(name, own) for name in _ADDED}
-    results, rows = _results(collector, data, samples), []
+    check_answer_column(collector.model, data)
+    given = list(dict.fromkeys(name for row in data.rows for name in row.row))
+    names = {name: _free_name(name, given) for name in _ADDED}
+    try:
+        results = list(_results(collector, data, samples)) if data.examples else []
+    except ContextError:  # It comes before any work, so only such data is tokenized twice.
+        data = _without_long_rows(collector, data)
+        results = list(_results(collector, data, samples)) if data.examples else []
+    rows, in_order = [], iter(results)
     for source in data.rows:
-        skipped = isinstance(source, Skipped) and dict.fromkeys(_ALWAYS) | {"skipped": source.reason}
-        added = skipped or next(results)
+        added = _unscored(collector, source.reason) if isinstance(source, Skipped) else next(in_order)
         rows.append(source.row | {names[name]: added[name] for name in _ADDED if name in added})
 
     used = {name: ours for name, ours in names.items() if any(ours in row for row in rows)}
@@ -60,7 +67,7 @@ def scored_rows(collector: Collector, data: Data, samples: int = 0) -> tuple[lis
         warnings.warn(
             f"Your own columns are kept, so the new {', '.join(renamed)}.", DataWarning, stacklevel=2
         )
-    return rows, [*own, *used.values()]
+    return rows, [*given, *used.values()]
 
 
 def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
@@ -87,6 +94,28 @@ def _results(collector: Collector, data: Data, samples: int) -> Iterator[Row]:
         added = {"prediction": answer.text or example.reply or "", **answer_fields(answer)}
         added |= {"correct": label.probability >= 0.5} if label else {}
         yield added | ({"best_of": samples + 1} if samples and example.response is None else {})
+
+
+def _without_long_rows(collector: Collector, data: Data) -> Data:
+    """The rows that do not fit the model's context are skipped."""
+    rows = data.for_tasks(list(collector.model.config.prompts or ())).rows
+    skipped = []
+    for index, row in enumerate(rows):
+        try:
+            if isinstance(row, Example):
+                collector.builder.request(row)
+        except ContextError as error:
+            reason = str(error).removeprefix(f"{row.origin}: ").rstrip(".")
+            rows[index] = Skipped(row.origin, reason, row.row)
+            skipped.append(str(rows[index]))
+    report_skipped(skipped)
+    return replace(data, rows=rows)
+
+
+def _unscored(collector: Collector, reason: str) -> Row:
+    caveat = Caveat(f"There is no confidence, as this row was skipped: {reason}.", "skipped", Voids.PARTS)
+    answer = collector.model.assessor.unscored("", caveat)
+    return dict.fromkeys(_ALWAYS) | confidence_fields(answer) | {"skipped": reason}
 
 
 def _free_name(name: str, taken: list[str]) -> str:

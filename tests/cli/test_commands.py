@@ -123,6 +123,31 @@ def test_a_logged_turn_scores_as_it_did_live_without_generating(cli, probe_folde
     assert (rated["correct"], "correct" in unrated) == (False, False)
 
 
+@pytest.mark.parametrize("short_rows", [0, 2])
+def test_a_row_that_is_too_long_gets_no_confidence_and_the_reason(
+    cli, probe_folder, jsonl, tmp_path, short_rows
+):
+    rows = [{"question": "Why? " * 600}, *({"question": tiny.question(n)} for n in range(short_rows))]
+    result = cli("score", "--probe", probe_folder, "--data", jsonl(rows), "--out", tmp_path / "out.jsonl")
+    long, *others = read(tmp_path / "out.jsonl")
+    assert (long["confidence"], long["warning_codes"]) == (None, ["skipped"])
+    assert "context holds 512" in long["skipped"] and long["skipped"] in long["warnings"][0]
+    assert [row["confidence"] is not None for row in others] == [True] * short_rows
+    assert "Skipped 1 row" in result.err
+
+
+@pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
+def test_a_grounding_probe_asks_whose_an_answer_column_is(cli, sentence_probe_folder, jsonl, tmp_path):
+    data = jsonl([{"question": "Why?", "context": "Fgh jkf.", "answer": "Fgh jkf."}])
+    given, out = ["--probe", sentence_probe_folder, "--data", data], ["--out", tmp_path / "out.jsonl"]
+    for command in (["score", *given, *out], ["evaluate", *given]):
+        assert "--response-column" in cli(*command, status=1).err
+    cli("score", *given, *out, "--response-column", "answer")
+    assert read(tmp_path / "out.jsonl")[0]["prediction"] == "Fgh jkf."
+    cli("score", *given, *out, "--answer-column", "answer", "--overwrite", "--max-new-tokens", 4)
+    assert read(tmp_path / "out.jsonl")[0]["correct"] is False
+
+
 def test_csv_output_keeps_every_row_and_column_and_runs_no_formula(cli, probe_folder, jsonl, tmp_path):
     rows = [
         {"question": "=1+1", "response": "@x", "confidence": "-2", "=head": "\t+x"},

@@ -207,6 +207,16 @@ def test_a_column_may_be_named_by_its_path(written):
     assert (example.question, example.response, example.context, example.row) == ("Q", "R", "P", row)
 
 
+def test_a_reference_is_the_right_answer_if_it_is_short_or_named_or_beside_a_passage():
+    long = "It opened in May. " * 6
+    row = {"question": "Q", "reference": long, "response": "R"}
+    assert read(row | {"reference": "in May", "correct": 1})[0].references == ("in May",)
+    assert read(row | {"reference": f"{long}\n#### 72"})[0].references == ("72",)
+    assert read(row | {"context": "P"})[0].references == (long.strip(),)
+    assert read(row, columns={"answer": "reference"})[0].references == (long.strip(),)
+    assert read(row, columns={"context": "reference"})[0].context == long.strip()
+
+
 def test_named_columns_win():
     [example] = read({"Frage": "Q", "question": "no", "x": "A"}, columns={"question": "frage", "answer": "x"})
     assert (example.question, example.references) == ("Q", ("A",))
@@ -227,6 +237,13 @@ def test_named_columns_win():
         ({"inputs": {"args": ["Q"], "kwargs": {}}, "outputs": "R"}, {}, "path.*--question-column"),
         ({"inputs": "Q", "outputs": {"final": "R"}}, {}, "path.*--response-column"),
         ({"question": "Q", "evidence": "It opened in May."}, {}, "'evidence' looks like.*--context-column"),
+        ({"question": "Q", "reference": "It opened. " * 10}, {}, "may be the passage.*--context-column"),
+        ({"reference": "It opened in May 1932.", "claim": "C", "label": 1}, {}, "may be the passage"),
+        (
+            {"query": "Q", "references": ["It opened in May 1932."], "response": "R", "is_hallucination": 0},
+            {},
+            "may be the passage",
+        ),
         ({"question": "Q"}, {"columns": {"answer": "a.[["}}, "no column named"),
         ({"question": "Q", "answer": "(7)"}, {}, "two ways"),
         ({"question": "Q", "answer": "2.500"}, {}, "two ways"),
