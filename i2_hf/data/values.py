@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -171,16 +172,22 @@ def _paragraph(part: Any) -> str | None:
     return body if body is None or blank(part.get("title")) else f"{part['title']}\n{body}"
 
 
+def _folded(rating: Any) -> str:
+    """In lower case, and with 1.0, 1e+00 or a full-width 1 as 1."""
+    written = unicodedata.normalize("NFKC", text(rating)).strip().casefold()
+    return re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", written)
+
+
 def read_mark(value: Any) -> bool | None:
     """A rating as right or wrong; None if it is neither."""
-    written = "" if isinstance(value, list | tuple | Mapping) else text(value).strip().casefold()
-    word = re.sub("[\\s_:\ufe0f\U0001f3fb-\U0001f3ff]|(?<=[a-z])-|(?<=\\d)[.,]0+$", "", written)
+    written = "" if isinstance(value, list | tuple | Mapping) else _folded(value)
+    word = re.sub("[\\s_:\ufe0f\U0001f3fb-\U0001f3ff]|(?<=[a-z])-", "", written)
     return word in _YES if word in _YES or word in _NO else None
 
 
 def mark(value: Any, is_fault: bool = False) -> bool | None:
     """Whether an answer is right, or None for unrated. With `is_fault`, yes means wrong."""
-    written = text(value).strip().casefold()
+    written = _folded(value)
     if written in ("", "unrated"):
         return None
     if (right := read_mark(value)) is None:
@@ -188,5 +195,5 @@ def mark(value: Any, is_fault: bool = False) -> bool | None:
             f"cannot read the mark {written!r}; use 1/0, yes/no, true/false or thumbs up/down, "
             "and leave it blank for unrated"
         )
-    says_yes_or_no = re.fullmatch(r"y(es)?|no?|t(rue)?|f(alse)?|[01]([.,]0+)?|positive|negative", written)
+    says_yes_or_no = re.fullmatch(r"y(es)?|no?|t(rue)?|f(alse)?|[01]|positive|negative", written)
     return not right if is_fault and says_yes_or_no else right

@@ -73,6 +73,8 @@ def fields(example, expected):
         ({"prompt": "Q", "response": "R", "Feedback": "👍🏽"}, {"response": "R", "mark": True}),
         ({"prompt": "Q", "response": "R", "rating": "Thumbs-down"}, {"mark": False}),
         ({"prompt": "Q", "response": "R", "correct": 0.0}, {"mark": False}),
+        ({"prompt": "Q", "response": "R", "correct": "１"}, {"mark": True}),
+        ({"prompt": "Q", "response": "R", "hallucination": "1.00E+00"}, {"mark": False}),
         ({"prompt": "Q", "response": "R", "correct": " "}, {"mark": None}),
         (
             {"messages": [USER, REPLY, USER, REPLY], "mark": 1},
