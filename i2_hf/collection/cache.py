@@ -178,6 +178,13 @@ class StateCache:
         shard = self._write("states", save(tensors, metadata={"i2_hf": json.dumps(header)}), ".safetensors")
         return _rows(shard, keys, sizes, spec)
 
+    def has_lost(self, rows: Iterable[StoredRow]) -> bool:
+        """Whether any has been deleted since it was found or added. The user is told."""
+        if lost := not all(shard.exists() for shard in {row.shard for row in rows}):
+            message = f"Files were deleted from the cache {self.root} during this run; their rows are redone."
+            warnings.warn(message, StorageWarning, stacklevel=3)
+        return lost
+
     def _shards(self, pattern: str) -> list[Path]:
         return [shard for folder in self._folders for shard in sorted(folder.glob(pattern))]
 

@@ -1,7 +1,6 @@
 """A backend that computes only what the cache lacks, and shares that out among the processes."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,6 @@ from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Replay, Request, replay_of
 from i2_hf.claims.claim import Completion
 from i2_hf.collection.cache import StateCache, StoredRow, row_bytes, states_key
-from i2_hf.errors import StorageWarning
 from i2_hf.features.trace import PooledAnswer
 from i2_hf.runtime import processes
 from i2_hf.runtime.files import replacing
@@ -68,10 +66,8 @@ class CachedBackend:
                 self.cache.add_answers((todo[i], reply.completion) for i, reply in batch.items())
                 results |= {missing[i]: (r.completion, stored[states_key(r)]) for i, r in replays.items()}
                 progress.update(len(batch))
-        is_lost = not all(shard.exists() for shard in {row.shard for _, row in results.values()})
-        if retry and (any(processes.gather(is_lost)) if together else is_lost):
-            message = f"Files were deleted from the cache {self.cache.root} just now; their rows are redone."
-            warnings.warn(message, StorageWarning, stacklevel=2)
+        is_lost = retry and self.cache.has_lost(row for _, row in results.values())
+        if any(processes.gather(is_lost)) if together else is_lost:
             return self.store(requests, retry=False)
         if together:
             results = _gather_results(self.cache, results, work)

@@ -37,7 +37,10 @@ def checker_cache(model: InternalInspectorForCausalLM, root: Path) -> StateCache
 
 
 def store_checked(
-    model: InternalInspectorForCausalLM, cache: StateCache, replies: Sequence[tuple[Example, str, bool]]
+    model: InternalInspectorForCausalLM,
+    cache: StateCache,
+    replies: Sequence[tuple[Example, str, bool]],
+    retry: bool = True,
 ) -> list[tuple[Completion, StoredRow]]:
     """For each question, text, and whether that text is whole: its claims, and where their features are."""
     checker, spec = model.checker, feature_spec(model.config)
@@ -56,6 +59,8 @@ def store_checked(
                 features[key] = checker.pool(found).features
                 progress.update()
             stored |= cache.add_states(features, spec, torch.float32)
+    if retry and cache.has_lost(stored.values()):
+        return store_checked(model, cache, replies, retry=False)
     return [(completion, stored[key]) for completion, key in zip(completions, keys, strict=True)]
 
 

@@ -137,9 +137,13 @@ def test_a_row_that_is_too_long_gets_no_confidence_and_the_reason(
 
 
 @pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
-def test_a_grounding_probe_asks_whose_an_answer_column_is(cli, sentence_probe_folder, jsonl, tmp_path):
+@pytest.mark.parametrize("probe", ["sentence_probe_folder", "checker_folder"])
+def test_a_grounding_probe_asks_whose_an_answer_column_is(cli, request, probe, jsonl, tmp_path):
     data = jsonl([{"question": "Why?", "context": "Fgh jkf.", "answer": "Fgh jkf."}])
-    given, out = ["--probe", sentence_probe_folder, "--data", data], ["--out", tmp_path / "out.jsonl"]
+    given, out = (
+        ["--probe", request.getfixturevalue(probe), "--data", data],
+        ["--out", tmp_path / "out.jsonl"],
+    )
     for command in (["score", *given, *out], ["evaluate", *given]):
         assert "--response-column" in cli(*command, status=1).err
     cli("score", *given, *out, "--response-column", "answer")

@@ -12,6 +12,8 @@ import torch
 from i2_hf import collect_states
 from i2_hf.backends import batched
 from i2_hf.collection.cache import StateCache
+from i2_hf.collection.checked import checked_answers, checker_cache
+from i2_hf.data.example import Example
 from i2_hf.errors import StorageWarning
 from tests import tiny
 
@@ -134,6 +136,23 @@ def test_a_cache_that_is_deleted_during_a_run_is_made_again(collect, tmp_path, m
     with pytest.warns(StorageWarning, match="deleted from the cache"):
         states = collect(model)
     torch.testing.assert_close(everything(states), expected, atol=1e-4, rtol=1e-5)
+
+
+def test_a_checkers_cache_that_is_deleted_during_a_run_is_made_again(checker, tmp_path, monkeypatch):
+    examples = [Example("Why?", context="Fgh jkf.", response="Fgh jkf.")]
+    [expected] = checked_answers(checker, checker_cache(checker, tmp_path / "other"), examples)
+    add_states = StateCache.add_states
+
+    def add_and_delete(*arguments):
+        stored = add_states(*arguments)
+        shutil.rmtree(tmp_path / "cache")
+        monkeypatch.setattr(StateCache, "add_states", add_states)
+        return stored
+
+    monkeypatch.setattr(StateCache, "add_states", add_and_delete)
+    with pytest.warns(StorageWarning, match="deleted from the cache"):
+        [answer] = checked_answers(checker, checker_cache(checker, tmp_path / "cache"), examples)
+    assert answer.confidence == pytest.approx(expected.confidence)
 
 
 def test_states_that_are_deleted_before_their_use_say_how_to_get_them_back(collect, tmp_path):
