@@ -7,6 +7,7 @@ from typing import Literal
 
 from i2_hf.claims.evidence import find_evidence
 from i2_hf.claims.sentences import split_sentences
+from i2_hf.data import tools
 from i2_hf.errors import DataError
 from i2_hf.inference.outputs import Answer
 from i2_hf.probe.caveats import TOOL_CALL, Caveat, Voids
@@ -116,8 +117,9 @@ class Checker:
             example = await asyncio.to_thread(parser.example, turn.prompt)
             if example.response is not None:
                 raise DataError("The reply continues the assistant's own turn.")
+            calls = tools.calls({"tool_calls": list(draft.calls.values())})
             example = replace(
-                example, temperature=turn.temperature, truncated=draft.truncated, calls_tool=bool(draft.calls)
+                example, temperature=turn.temperature, truncated=draft.truncated, tool_calls=calls
             )
             return (await self.worker.answers([await asyncio.to_thread(parser.replay, example, text)]))[0]
         except Exception as error:

@@ -127,6 +127,8 @@ class ScoredItem(_Prompted):
     messages: list[Message] | None = None
     context: Passages = []
     choices: list[str] | None = None
+    tools: list[Json] | None = None
+    response_format: Json | None = None
     response: str | None = None
 
     @model_validator(mode="after")
@@ -162,7 +164,11 @@ class HeldBack:
 
 def asked(body: Json) -> Json:
     """What a request asks, as a row of a data file has it. The log keeps just this."""
-    row = {name: body[name] for name in ("messages", "context") if body.get(name)}
+    row = {name: body[name] for name in ("messages", "context", "response_format") if body.get(name)}
+    # The upstream runs any other kind of tool itself.
+    functions = [tool for tool in objects(body.get("tools")) if "function" in tool]
+    if tools := functions or body.get("functions"):
+        row["tools"] = tools
     turns = objects(body.get("messages"))
     question = max((n for n, turn in enumerate(turns) if turn.get("role") == "user"), default=len(turns))
     # Many chat templates take a system message only at the start, so a late one joins that.
