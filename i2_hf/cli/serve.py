@@ -110,7 +110,7 @@ def serve(
 
         name, inspector, support = _load(probe, model, loading)
         settings = replace(settings, name=Path(name).resolve().name if Path(name).exists() else name)
-        if upstream and not (inspector.config.training or {}).get("writers"):
+        if upstream and not inspector.checker and not (inspector.config.training or {}).get("writers"):
             note(
                 "This probe was trained on its own model's answers. If the upstream is quantised or is "
                 "another model, run `i2-hf calibrate` on the upstream's answers."

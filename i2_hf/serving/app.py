@@ -15,21 +15,22 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from i2_hf.backends.engines import open_engine
+from i2_hf.errors import DataError
 from i2_hf.inference.outputs import confidence_fields
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.serving.checker import Checker
 from i2_hf.serving.completions import Completions
 from i2_hf.serving.gate import Gate
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
 from i2_hf.serving.middleware import AdmissionMiddleware
 from i2_hf.serving.monitoring import Metrics
-from i2_hf.serving.protocol import Feedback, ScoredItem, ScoreRequest
+from i2_hf.serving.probes import Probes
+from i2_hf.serving.protocol import Feedback, ScoreRequest
 from i2_hf.serving.recorder import Recorder
 from i2_hf.serving.request_parser import RequestParser
 from i2_hf.serving.settings import Settings
 from i2_hf.serving.turn_log import OWN_ID, Turn
 from i2_hf.serving.upstream import Upstream, open_client
-from i2_hf.serving.worker import BROKEN, Query, Worker
+from i2_hf.serving.worker import BROKEN, Worker
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
@@ -45,8 +46,8 @@ def create_app(
     engine, decoder = ("upstream", None) if settings.upstream else open_engine(model.reader, tokens)
     worker, metrics = Worker(decoder), Metrics()
     parsers = {one.assessor.target: RequestParser(one, settings) for one in (model, support) if one}
-    checker, recorder = Checker(parsers, worker), Recorder(metrics, settings.log)
-    gate = Gate(settings.gate, recorder, checker.is_flagged)
+    probes, recorder = Probes(parsers, worker), Recorder(metrics, settings.log)
+    gate = Gate(settings.gate, recorder, probes.is_flagged)
     metrics.load.set_function(lambda: worker.load)
     client = open_client()
 
@@ -82,20 +83,23 @@ def create_app(
         mode = settings.gate and settings.gate.mode
         return json_response({"targets": list(parsers), "log": bool(settings.log), "gate": mode})
 
-    def scored(item: ScoredItem, origin: str) -> Query:
-        return checker.parser_for(item.row(), origin).scored(item, origin)
-
     @app.post("/v1/score")
     async def score(body: ScoreRequest) -> Response:
         """Score answers that were written elsewhere."""
         turn = Turn({}, head={"model": settings.name})
-        # One at a time, so that the work ends when its caller hangs up.
-        queries = [await asyncio.to_thread(scored, item, f"data.{n}") for n, item in enumerate(body.data)]
-        answers = await worker.answers(queries)
+        chosen = []
+        for number, item in enumerate(body.data):
+            parser, example = await asyncio.to_thread(
+                probes.choose, item.row(), item.response, f"data.{number}"
+            )
+            if example.response is None:
+                raise DataError(f"{example.origin} has no `response`, and its messages do not end with one.")
+            chosen.append((parser, example))
+        answers = await probes.answers(chosen)
         for number, answer in enumerate(answers):
             recorder.observe(replace(turn, prompt=body.data[number].row()), number, answer, (), "score")
         data = [{"index": number, **confidence_fields(answer)} for number, answer in enumerate(answers)]
-        tokens = sum(query.request.size for query in queries)
+        tokens = await asyncio.to_thread(sum, (parser.size(example) for parser, example in chosen))
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return json_response({"object": "list", "model": settings.name, "data": data, "usage": usage})
 
@@ -114,12 +118,12 @@ def create_app(
         return json_response({"object": "feedback", **body.model_dump()})
 
     if settings.upstream:
-        upstream = Upstream(settings.upstream, client, checker, gate)
+        upstream = Upstream(settings.upstream, client, probes, gate)
         app.post("/v1/chat/completions")(upstream.create)
         methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
         app.add_api_route("/v1/{route:path}", upstream.forward, methods=methods, include_in_schema=False)
     else:
-        completions = Completions(settings.name, model.reader.model.name_or_path, checker, gate)
+        completions = Completions(settings.name, model.reader.model.name_or_path, probes, gate)
         app.post("/v1/chat/completions")(completions.create)
         app.get("/v1/models")(completions.models)
         app.get("/v1/models/{name:path}")(completions.model)

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
+from i2_hf.claims.fields import Field
 from i2_hf.claims.sentences import Sentence
-from i2_hf.claims.thinking import answer_start
+from i2_hf.claims.thinking import answer_start, has_thinking
 from i2_hf.claims.tool_calls import calls_tool
 from i2_hf.inference.outputs import Answer
 from i2_hf.probe.caveats import Caveat, Voids
@@ -76,7 +78,9 @@ class Gate:
                 held[update.number] = [*before, HeldBack("answer", 0, None, answer.confidence, reason)]
                 if tried == settings.attempts - 1:
                     message = replace(_without_numbers(answer), text=settings.message, truncated=False)
-                    yield Update(update.number, message.text, [], message, held_back=held[update.number])
+                    last = Update(update.number, message.text, [], message, held_back=held[update.number])
+                    # A client that expects JSON parses any content that is no refusal.
+                    yield last._replace(is_refusal="response_format" in turn.prompt)
             if not held:
                 return
 
@@ -106,7 +110,7 @@ class _Sieve:
         characters, sentences = len(self.sent), len(self.kept)
         self.written += update.text
         self.waiting += update.sentences
-        start = answer_start(self.written) or 0
+        start = answer_start(self.written, has_thinking(self.written)) or 0
         if self.written[:start].strip():  # Nobody has checked the thinking.
             self.decided = max(self.decided, start)
         while self.waiting and not self._is_structured(start, self.waiting[0].end):
@@ -147,20 +151,30 @@ class _Sieve:
             self.sent += ending if is_whole else ending.rstrip()
         elif self.written[self.decided :].strip() or (answer.confidence is None and not update.calls):
             self._decide_rest(answer)
-        for call in update.calls:
-            self._hold("tool_call", None, call["function"]["name"])
+        fields = [] if self.held else answer.fields
+        calls, results = [], []
+        judged = answer.tool_calls if len(answer.tool_calls) == len(update.calls) else []
+        for call, result in zip_longest(update.calls, judged):
+            if result and result.confidence is not None and not result.flagged:
+                calls.append(call)
+                results.append(result)
+            else:
+                self._hold("tool_call", result.confidence if result else None, call["function"]["name"])
         answer = _without_numbers(answer) if self.held else answer
-        return Update(update.number, "", [], replace(answer, text=self.sent), held_back=self.held)
+        answer = replace(answer, text=self.sent, fields=fields, tool_calls=results)
+        return Update(update.number, "", [], answer, calls=calls, held_back=self.held)
 
     def _decide_rest(self, answer: Answer) -> None:
         """What has not been checked sentence by sentence stands or falls together."""
-        flagged = any(one.flagged for one in self.waiting) if self.waiting else self.is_flagged(answer)
-        if flagged or answer.confidence is None:
+        parts: list[Sentence | Field] = [*self.waiting, *answer.fields]
+        if answer.confidence is None or any(part.confidence is None for part in parts):
+            self._hold("answer", None)
+        elif any(part.flagged for part in parts) if parts else self.is_flagged(answer):
             self._hold("answer", answer.confidence)
-            return
-        for sentence in self.waiting:
-            self._decide(sentence)
-        self.sent += self._gap_until(len(self.written))
+        else:
+            for sentence in self.waiting:
+                self._decide(sentence)
+            self.sent += self._gap_until(len(self.written))
 
     def _hold(self, kind: str, confidence: float | None, name: str | None = None) -> None:
         reason = "unchecked" if confidence is None else "flagged"
@@ -170,5 +184,5 @@ class _Sieve:
 def _without_numbers(answer: Answer) -> Answer:
     """Built anew, so that no field of it quotes what was held back."""
     sentences: list[Sentence] | None = None if answer.sentences is None else []
-    warnings = (*answer.warnings, _HELD_BACK)
-    return Answer("", None, answer.abstained, 0.0, answer.truncated, sentences, warnings, answer.target)
+    warnings = (*(caveat for caveat in answer.warnings if caveat.code != "invalid"), _HELD_BACK)
+    return Answer("", None, answer.abstained, None, answer.truncated, sentences, warnings, answer.target)

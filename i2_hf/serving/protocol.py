@@ -21,7 +21,7 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("logprobs", "store", "echo", "ignore_eos", "continuous_usage_stats"), (False,)),
     **dict.fromkeys(("logit_bias", "chat_template_kwargs", "tools", "functions"), ({}, [])),
     "top_k": (0, -1),
-    "tool_choice": ("none", "auto"),
+    "tool_choice": ("auto",),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "service_tier": ("auto", "default"),
@@ -29,8 +29,11 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 }
 # No value of these changes the answer.
 _IGNORED = (
-    *("metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
-    *("include_obfuscation", "parallel_tool_calls"),
+    "metadata",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "include_obfuscation",
 )
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -87,15 +90,21 @@ class StreamOptions(_Body):
 
 
 class _Prompted(_Body):
+    tools: list[Json] | None = None
+    response_format: Json | None = None
+
     def row(self) -> Json:
         given = self.model_dump(exclude_unset=True)
-        return asked(given) | {name: given[name] for name in ("question", "choices") if name in given}
+        names = ("question", "choices", "tools", "tool_choice", "parallel_tool_calls")
+        return asked(given) | {name: given[name] for name in names if name in given}
 
 
 class ChatRequest(_Prompted):
     messages: list[Message] = Field(min_length=1)
     model: str | None = Field(None, description="Any name: the server has one model.")
     context: Passages = Field([], description="The passage or passages to answer from.")
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool = True
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=MAX_CHOICES)
@@ -127,9 +136,7 @@ class ScoredItem(_Prompted):
     messages: list[Message] | None = None
     context: Passages = []
     choices: list[str] | None = None
-    tools: list[Json] | None = None
-    response_format: Json | None = None
-    response: str | None = None
+    response: str | Json | None = Field(None, description="A text, or an assistant's message.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -167,7 +174,7 @@ def asked(body: Json) -> Json:
     row = {name: body[name] for name in ("messages", "context", "response_format") if body.get(name)}
     # The upstream runs any other kind of tool itself.
     functions = [tool for tool in objects(body.get("tools")) if "function" in tool]
-    if tools := functions or body.get("functions"):
+    if (tools := functions or body.get("functions")) and body.get("tool_choice") != "none":
         row["tools"] = tools
     turns = objects(body.get("messages"))
     question = max((n for n, turn in enumerate(turns) if turn.get("role") == "user"), default=len(turns))

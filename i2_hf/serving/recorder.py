@@ -28,8 +28,8 @@ class Recorder:
         answer = update.answer
         assert answer is not None
         self.observe(turn, update.number, answer, held_back, "chat")
-        if self.log and answer.text and not any(caveat.code == "incomplete" for caveat in answer.warnings):
-            self.log.add_turn(turn, update.number, answer, update.thinking, bool(held_back))
+        if self.log and not any(caveat.code == "incomplete" for caveat in answer.warnings):
+            self.log.add_turn(turn, update, bool(held_back))
 
     def observe(
         self, turn: Turn, number: int, answer: Answer, held_back: Sequence[HeldBack], operation: str

@@ -48,10 +48,25 @@ def _choice(update: Update, key: str, message: Json) -> Json:
     choice = {"index": update.number, key: message, "logprobs": None, "finish_reason": None}
     fields: Json = {}
     if answer := update.answer:
-        choice["finish_reason"] = "length" if answer.truncated else "stop"
+        calls = _call_fields(update, key)
+        choice[key] = message | calls | ({"refusal": update.text} if update.is_refusal else {})
+        choice["finish_reason"] = "length" if answer.truncated else next(iter(calls), "stop")
         fields = confidence_fields(answer)
     if update.sentences or "sentences" in fields:  # Only those that have not been sent yet.
         fields["sentences"] = list(map(asdict, update.sentences))
     if update.held_back is not None:
         fields["held_back"] = list(map(asdict, update.held_back))
     return protocol.with_fields(choice, fields)
+
+
+def _call_fields(update: Update, key: str) -> Json:
+    """Each call goes out whole. The name of its field is also the reason for finishing."""
+    if not update.calls:
+        return {}
+    if update.calls[0]["type"] == "function_call":
+        calls = {"function_call": update.calls[0]["function"]}
+    elif key == "delta":
+        calls = {"tool_calls": [{"index": index, **call} for index, call in enumerate(update.calls)]}
+    else:
+        calls = {"tool_calls": update.calls}
+    return calls if update.text else calls | {"content": None}

@@ -17,7 +17,7 @@ from i2_hf.data.server_log import LINE_START, VERSION, VERSION_KEY
 from i2_hf.errors import DiskError, OverwriteError
 
 if TYPE_CHECKING:
-    from i2_hf.inference.outputs import Answer
+    from i2_hf.serving.worker import Update
 
 logger = logging.getLogger(__name__)
 
@@ -73,9 +73,10 @@ class TurnLog:
         """A turn that we do not know may be another replica's."""
         return choice in self._recent.get(turn_id, [choice])
 
-    def add_turn(self, turn: Turn, choice: int, answer: "Answer", thinking: str, held_back: bool) -> None:
+    def add_turn(self, turn: Turn, update: "Update", held_back: bool) -> None:
         """With all that it takes to give the answer the same confidence again."""
-        turn_id = turn.head["id"]
+        turn_id, choice, answer = turn.head["id"], update.number, update.answer
+        assert answer is not None
         choices = self._choices(turn_id)
         if held_back:  # The user saw another text, so no mark may land on this one.
             turn_id += "-held-back"
@@ -85,7 +86,8 @@ class TurnLog:
         line["model"] = turn.writer or turn.head.get("model")
         line |= {"confidence": answer.confidence, "temperature": turn.temperature}
         rare = {
-            "thinking": thinking,
+            "thinking": update.thinking,
+            "tool_calls": update.calls,
             "truncated": answer.truncated,
             "calls_tool": any(caveat.code == "tool_call" for caveat in answer.warnings),
         }

@@ -16,9 +16,9 @@ from pydantic import TypeAdapter, ValidationError
 from i2_hf.errors import DataError
 from i2_hf.inference.outputs import confidence_fields
 from i2_hf.serving import protocol
-from i2_hf.serving.checker import Checker
 from i2_hf.serving.gate import Gate, retried
 from i2_hf.serving.http_errors import ApiError, api_error, json_response
+from i2_hf.serving.probes import Probes
 from i2_hf.serving.protocol import Json
 from i2_hf.serving.replies import respond
 from i2_hf.serving.settings import UPSTREAM_KEY_VARIABLE, UpstreamSettings
@@ -55,7 +55,7 @@ def open_client() -> httpx.AsyncClient:
 class Upstream:
     settings: UpstreamSettings
     client: httpx.AsyncClient
-    checker: Checker
+    probes: Probes
     gate: Gate
 
     async def forward(self, request: Request, route: str) -> Response:
@@ -113,7 +113,8 @@ class Upstream:
         before, turn, after = messages[: users[-1]], messages[users[-1]], messages[users[-1] + 1 :]
         row, content = {"messages": [*before, turn], "context": passages}, turn.get("content")
         try:
-            content = self.checker.parser_for(row).user_turn(row)
+            parser, example = self.probes.choose(row)
+            content = parser.user_turn(example)
         except DataError:  # We cannot read it, as when it has an image, but the upstream may.
             content = [*protocol.parts("\n\n".join(passages)), *protocol.parts(content)]
         return sent | {"messages": [*before, turn | {"content": content}, *after]}
@@ -166,7 +167,7 @@ class Upstream:
 
     async def _fields(self, turn: Turn, read: UpstreamReply) -> dict[int, Json]:
         """Our fields for each choice."""
-        updates = await self.checker.finished(turn, read.drafts)
+        updates = await self.probes.finished(turn, read.drafts)
         for update in updates:
             self.gate.recorder.add(turn, update)
         return {update.number: confidence_fields(update.answer) for update in updates if update.answer}
@@ -183,7 +184,7 @@ class Upstream:
                 again = body | retried(body, tried)
                 turn.temperature = _temperature(again)
                 reply = await self._send(request, _CHAT, json.dumps(again).encode())
-            async for update in self.checker.follow(turn, read.drafts, fill(reply, read), early, early):
+            async for update in self.probes.follow(turn, read.drafts, fill(reply, read), early, early):
                 yield update
             turn.usage.update({name: count for name, count in read.usage.items() if isinstance(count, int)})
             if read.failure or not read.drafts:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from i2_hf.serving.checker import Draft
+from i2_hf.serving.probes import Draft
 from i2_hf.serving.protocol import Json, objects
 
 # Two line ends of any kind. After "\n\r", the next read may bring the rest of a "\r\n".

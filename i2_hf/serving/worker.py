@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ class Update(NamedTuple):
     thinking: str = ""  # all that the model wrote before the answer's text
     calls: Sequence[Json] = ()  # as OpenAI's
     held_back: Sequence[HeldBack] | None = None  # None without a gate
+    is_refusal: bool = False
 
 
 @dataclass(eq=False)
@@ -224,11 +226,16 @@ class Worker:
 
     def _finish(self, job: _Job, pooled: PooledAnswer) -> None:
         answerer, completion = job.answerer, pooled.completion
-        [answer] = answerer.assessor.answers([answerer.reply(job.example, job.request, pooled)])
+        reply = answerer.reply(job.example, job.request, pooled)
+        [answer] = answerer.assessor.answers([reply])
         rest = job.stream.rest(answer) if job.stream else None
         text, sentences = (answer.text, answer.sentences or []) if rest is None else (rest[0], rest.sentences)
         thinking = answerer.builder.stops.thinking(completion)
-        job.send(Update(job.number, text, sentences, answer, len(completion.tokens), thinking))
+        calls = [
+            {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": call._asdict()}
+            for call in reply.example.tool_calls
+        ]
+        job.send(Update(job.number, text, sentences, answer, len(completion.tokens), thinking, calls))
 
     def _release(self) -> None:
         if self._decoder:

@@ -6,10 +6,12 @@ import time
 from contextlib import contextmanager
 
 import httpx
+import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 from i2_hf import InternalInspectorForCausalLM
+from i2_hf.backends import decoding
 from i2_hf.serving.app import create_app
 from i2_hf.serving.server import in_background
 from i2_hf.serving.settings import Settings
@@ -102,3 +104,15 @@ def writing(folder, characters):
     rows = torch.randn(len(tokens), head.shape[1], generator=torch.Generator().manual_seed(1))
     head[tokens] = rows - rows.mean(0)
     return model
+
+
+@contextmanager
+def model_writes(model, greedy, sampled=""):
+    def pick(_, samplings, steps):
+        texts = [sampled if sampling else greedy for sampling in samplings]
+        rows = [[*model.tokenizer.encode(text), tiny.EOS] for text in texts]
+        return torch.tensor([row[step] for row, step in zip(rows, steps, strict=True)])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decoding, "pick_tokens", pick)
+        yield

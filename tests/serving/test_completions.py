@@ -155,9 +155,10 @@ def test_score_reads_answers_written_elsewhere(client, trained):
     ("fields", "named"),
     [
         ({"tools": [{"type": "function"}]}, "tools"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "no way to call them"),
         ({"logprobs": True}, "logprobs"),
         ({"frequency_penalty": 0.5}, "frequency_penalty"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"top_k": 5}, "top_k"),
         ({"n": 17}, "`n`"),
         ({"max_tokens": 0}, "max_tokens"),

@@ -2,25 +2,22 @@
 
 import json
 import threading
-from contextlib import contextmanager
 from itertools import pairwise
 
 import openai
 import pytest
-import torch
 from fastapi.responses import JSONResponse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from i2_hf import InternalInspectorForCausalLM
-from i2_hf.backends import decoding
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.features.trace import PART_STATISTICS
-from i2_hf.serving import checker
+from i2_hf.serving import probes
 from i2_hf.serving.settings import GateSettings, UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
-from tests.serving.harness import CHAT, body, passes_of, serving, text_of, user
+from tests.serving.harness import CHAT, body, model_writes, passes_of, serving, text_of, user
 from tests.serving.stand_in import DONE, chunk, completion, event, standing_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
@@ -60,18 +57,6 @@ def says(upstream, text, stream, **message):
         upstream.stream(*(chunk({"content": letter}) for letter in text), chunk(message, "stop"), DONE)
     else:
         upstream.reply = completion({"role": "assistant", "content": text, **message})
-
-
-@contextmanager
-def model_writes(model, greedy, sampled=""):
-    def pick(_, samplings, steps):
-        texts = [sampled if sampling else greedy for sampling in samplings]
-        rows = [[*model.tokenizer.encode(text), tiny.EOS] for text in texts]
-        return torch.tensor([row[step] for row, step in zip(rows, steps, strict=True)])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "pick_tokens", pick)
-        yield
 
 
 def ask(client, stream, **fields):
@@ -170,7 +155,7 @@ def test_however_a_reply_is_cut_the_caller_gets_the_same(omitting, upstream, dat
     deltas = [chunk({"content": units[a:b]}) for a, b in pairwise([0, *places, len(units)])]
     upstream.stream(*deltas, chunk({}, "stop"), DONE)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checker, "_LOOK_SECONDS", 0)
+        patch.setattr(probes, "_LOOK_SECONDS", 0)
         streamed = ask(omitting, True)
     assert streamed["text"] == whole["text"]
     for name in ("sentences", "held_back"):
