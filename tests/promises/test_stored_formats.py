@@ -1,4 +1,4 @@
-"""What a release stored opens in every later one. The files under v1/ and v2/ are never written again."""
+"""What a release stored opens in every later one. The files in the folders here are never written again."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ from i2_hf.methods import load_method
 from tests import tiny
 
 HERE = Path(__file__).parent
-V1, V2 = HERE / "v1", HERE / "v2"
+V1, V2, V3 = HERE / "v1", HERE / "v2", HERE / "v3"
 
 
 def load(probe):
@@ -68,6 +68,20 @@ def test_a_probe_for_sentences_and_its_cache_give_the_same_scores(tmp_path):
     for answer, row in zip(answers, rows, strict=True):
         found = [[one.start, one.end, one.flagged, one.confidence] for one in answer.sentences]
         assert found == [pytest.approx(expected, abs=1e-4) for expected in row["sentences"]]
+
+
+def test_a_checker_and_its_cache_give_the_same_scores(tmp_path):
+    model = InternalInspectorForCausalLM.from_pretrained(V3 / "checker", V3 / "reader", dtype="float32")
+    rows = read(V3 / "claims.json")
+    passes = []
+    model.checker.reader.network.embeddings.word_embeddings.register_forward_hook(lambda *_: passes.append(1))
+    evaluate_probe(model, rows, cache_dir=shutil.copytree(V3 / "cache", tmp_path / "cache"))
+    assert not passes
+    found = model.score(
+        [{"messages": row["messages"][:-1]} for row in rows], [row["messages"][-1] for row in rows]
+    )
+    assert found == pytest.approx([row["confidence"] for row in rows], abs=1e-4)
+    assert passes
 
 
 def test_a_judges_verdicts_are_not_paid_for_again(tmp_path):
