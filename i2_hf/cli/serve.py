@@ -67,9 +67,9 @@ def serve(
     model: OtherModel = None,
 ) -> None:
     """Serve OpenAI's chat API, with a confidence for each answer."""
-    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+    if not all(map(find_spec, ("fastapi", "opentelemetry", "uvicorn", "prometheus_client"))):
         raise MissingExtraError(
-            "The server needs the extra `serve`: pip install fastapi uvicorn prometheus-client, "
+            "The server needs the extra `serve`: pip install -U fastapi uvicorn prometheus-client, "
             'or in a clone, pip install ".[serve]"'
         )
     if forward_key and upstream is None:

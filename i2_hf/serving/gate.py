@@ -54,7 +54,7 @@ class Gate:
             passed = sieves[update.number].sift(update) if self.settings else update
             if update.answer:
                 self.recorder.add(turn, update, passed.held_back or ())
-            if passed.answer or passed.text:
+            if passed.answer or passed.text or passed.sentences:
                 yield passed
 
     async def _all_or_nothing(

@@ -41,13 +41,15 @@ class Draft:
 
 @dataclass
 class _Told:
+    """How far a draft has been passed on and checked, in characters."""
+
     characters: int = 0
     checked_until: int = 0
     sentences_until: int = 0
-    early: bool = False
+    early: bool = False  # whether to check before the end
 
     def new(self, sentences: Iterable[Sentence]) -> list[Sentence]:
-        return [sentence for sentence in sentences if sentence.start >= self.sentences_until]
+        return [sentence for sentence in sentences if sentence.end > self.sentences_until]
 
 
 @dataclass(frozen=True)

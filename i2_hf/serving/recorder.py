@@ -28,7 +28,7 @@ class Recorder:
         answer = update.answer
         assert answer is not None
         self.observe(turn, update.number, answer, held_back, "chat")
-        if self.log and not any(caveat.code == "incomplete" for caveat in answer.warnings):
+        if self.log:
             self.log.add_turn(turn, update, bool(held_back))
 
     def observe(

@@ -78,6 +78,9 @@ class TurnLog:
         turn_id, choice, answer = turn.head["id"], update.number, update.answer
         assert answer is not None
         choices = self._choices(turn_id)
+        codes = {caveat.code for caveat in answer.warnings}
+        if "incomplete" in codes:  # Read back, it would pass for a whole answer.
+            return
         if held_back:  # The user saw another text, so no mark may land on this one.
             turn_id += "-held-back"
         else:
@@ -89,7 +92,7 @@ class TurnLog:
             "thinking": update.thinking,
             "tool_calls": update.calls,
             "truncated": answer.truncated,
-            "calls_tool": any(caveat.code == "tool_call" for caveat in answer.warnings),
+            "calls_tool": "tool_call" in codes,
         }
         try:
             self._append(line | {name: value for name, value in rare.items() if value})

@@ -166,7 +166,7 @@ def test_thinking_that_the_prompt_opened_does_not_pass_the_gate(gated, upstream)
     assert gated.choice(context="Fgh khh.")["message"]["content"] == "Fgh khh."
 
 
-def test_the_server_writes_calls_and_json(caller):
+def test_the_server_writes_calls_and_json(caller, tmp_path):
     schema = {"type": "object", "properties": {"to": {"enum": ["c", "d"]}}, "required": ["to"]}
     schema["additionalProperties"] = False
     forced = {"tools": [{"type": "function", "function": {"name": "fgh", "parameters": schema}}]}
@@ -177,7 +177,7 @@ def test_the_server_writes_calls_and_json(caller):
     }
     called, written = caller.answer([forced, as_json], max_new_tokens=99)
     with (
-        serving(caller, max_context=512, max_new_tokens=99) as client,
+        serving(caller, max_context=512, max_new_tokens=99, log=TurnLog(tmp_path / "log.jsonl")) as client,
         openai.OpenAI(base_url=f"{client.url}/v1", api_key="none") as api,
     ):
         reply = api.chat.completions.create(model="m", **forced)
@@ -193,6 +193,8 @@ def test_the_server_writes_calls_and_json(caller):
         )
     assert (whole.message.content, whole.tool_calls[0]["name"]) == (None, "fgh")
     assert (choice["message"]["content"], choice["fields"][0]["path"]) == (written.text, "/to")
+    first, _, last = load_data(tmp_path / "log.jsonl", FOR_TESTING).examples
+    assert (first.tool_calls, last.schema) == ((called.tool_calls[0].written,), schema)
 
 
 def test_a_checker_beside_the_chat_probe_judges_its_calls(caller, checker):

@@ -14,8 +14,8 @@ import pytest
 
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.data.loading import FOR_TESTING, load_data
-from i2_hf.serving import server
-from i2_hf.serving.settings import UpstreamSettings
+from i2_hf.serving import app, server
+from i2_hf.serving.settings import GateSettings, UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
 from tests.serving.harness import CHAT, Client, body, paused, serving, wait_until, writing
@@ -162,6 +162,15 @@ def test_mistakes_show_before_the_model_loads(cli, tmp_path, monkeypatch):
     assert "is set, but empty" in error()
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "extra `serve`" in error()
+
+
+def test_the_gates_options_reach_the_server(cli, probe_folder, monkeypatch):
+    gates = []
+    monkeypatch.setattr(app, "create_app", lambda _, settings, __: gates.append(settings.gate))
+    monkeypatch.setattr(server, "run", lambda *_: None)
+    for options in ((), ("--gate", "retry", "--gate-retries", 5, "--gate-message", "No.")):
+        cli("serve", "--probe", probe_folder, "--port", 0, *options)
+    assert gates == [None, GateSettings("retry", "No.", 5)]
 
 
 def test_the_command_serves_other_weights_and_finishes_what_is_in_flight(probe_folder, tmp_path):

@@ -22,6 +22,7 @@ def client(sentence_model):
 
 @settings(max_examples=30)
 @example(b"Fgh " + b"\xff" * 7 + "é. Jkf".encode())
+@example(b"Fgh jkf\n\nXyz.\n")
 @example(b"\xff" * 6 + "😀 a".encode())
 @example(b"\xff" * 13 + "😀😀 a".encode())
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map(b"".join))

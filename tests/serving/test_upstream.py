@@ -188,6 +188,9 @@ def test_each_mark_lands_on_its_answer_whatever_the_upstreams_ids(trained, upstr
         ids.append(ask(restarted, "f", "same"))
         for name, correct in zip(ids, (True, False, True, False), strict=True):
             restarted.post("/v1/feedback", json={"id": name, "correct": correct}).raise_for_status()
+        upstream.stream(chunk(said("Broken off")))
+        restarted.chat(stream=True)
+        assert restarted.post("/v1/feedback", json={"id": "theirs-1", "correct": True}).status_code == 404
         absent = restarted.post("/v1/feedback", json={"id": "same", "choice": 1, "correct": True})
     marks = [(e.response, e.mark) for e in load_data(path, FOR_TRAINING).examples]
     assert ids[0] == "same" and absent.status_code == 404
