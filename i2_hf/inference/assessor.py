@@ -12,6 +12,7 @@ from i2_hf.claims.claim import CALL, FIELD, SENTENCE, Claim, Completion, Scored
 from i2_hf.claims.evidence import find_evidence
 from i2_hf.claims.fields import answer_fields
 from i2_hf.claims.kinds import KINDS
+from i2_hf.claims.refusals import claims_nothing
 from i2_hf.claims.thinking import final_answer
 from i2_hf.claims.tool_calls import call_claims, calls_tool
 from i2_hf.data.example import Example, Span
@@ -170,6 +171,10 @@ class Assessor:
             return caveats.TOOL_CALL
         if judges_calls and self.checker and text.strip() and not find_evidence(example):
             return caveats.UNCHECKED_TEXT
+        if not (support or example.calls_tool or example.choices) and claims_nothing(
+            example.question, final_answer(text)
+        ):
+            return caveats.NO_CLAIM
         return None
 
     def is_too_long(self, tokens: int) -> bool:
@@ -202,7 +207,8 @@ class Assessor:
         return bool(example.tool_calls) and reads_calls and CALL in judged_kinds(self.scorer.config)
 
     def _answer_caveats(self, example: Example, text: str, completion: Completion) -> Iterator[Caveat]:
-        if (reason := self.unjudged(example, text, support=False)) is not None:
+        reason = self.unjudged(example, text, self.target == "support")
+        if reason and reason is not caveats.NO_EVIDENCE:  # That one is among the prompt's.
             yield reason
         kinds, judged = {part.kind for part in completion.parts}, judged_kinds(self.scorer.config)
         is_json = example.is_structured and example.schema is not None and not example.tool_calls

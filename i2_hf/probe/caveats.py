@@ -58,6 +58,12 @@ UNCHECKED_TEXT = Caveat(
     Voids.CONFIDENCE,
     category=None,
 )
+NO_CLAIM = Caveat(
+    "There is no confidence, as this reply claims nothing: it is a refusal, a greeting or a question.",
+    "no_claim",
+    Voids.PARTS,
+    category=None,
+)
 TOO_LONG = Caveat(
     "There is no confidence, as this answer is far longer than those that the probe was trained on. "
     "Use a probe for sentences.",

@@ -16,6 +16,7 @@ const WARNINGS = {
   incomplete: "The model did not give a complete answer, so it was not checked. Ask again.",
   invalid: "A tool call or a value does not have the form that it must have, so its confidence is 0. Ask again.",
   model_labels: `The checker learned from another model's opinions, ${MAY_BE_OFF}`,
+  no_claim: "This reply states nothing that could be checked.",
   no_evidence: "There was no passage to check this answer against. Paste one below and ask again.",
   no_template: `The question was not put in the form that the checker knows, ${MAY_BE_OFF}`,
   other_kind: NO_GUARANTEE,
