@@ -11,7 +11,7 @@ from i2_hf.claims.sentences import Sentence
 from i2_hf.claims.thinking import answer_start, has_thinking
 from i2_hf.claims.tool_calls import calls_tool
 from i2_hf.inference.outputs import Answer
-from i2_hf.probe.caveats import Caveat, Voids
+from i2_hf.probe.caveats import NO_CLAIM, Caveat, Voids
 from i2_hf.serving.protocol import HeldBack, Json
 from i2_hf.serving.recorder import Recorder
 from i2_hf.serving.settings import GateSettings
@@ -145,7 +145,7 @@ class _Sieve:
         return gap if self.sent else gap.lstrip()
 
     def _finish(self, update: Update, answer: Answer) -> Update:
-        if answer.sentences and not self.waiting:
+        if (answer.sentences or NO_CLAIM in answer.warnings) and not self.waiting:
             is_whole = self.gap is None
             ending = self._gap_until(len(self.written))
             self.sent += ending if is_whole else ending.rstrip()

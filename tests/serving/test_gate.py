@@ -252,3 +252,12 @@ def test_a_probe_for_whole_answers_passes_or_stops_each(trained):
     assert "" in expected and any(expected)
     with serving(trained, gate=GateSettings("omit"), max_context=512) as client:
         assert [text_of(client.chunks(messages=user(question))) for question in questions] == expected
+
+
+def test_a_reply_that_claims_nothing_passes(trained):
+    with (
+        serving(trained, gate=GateSettings("message"), max_context=512) as client,
+        model_writes(trained, "I don't know."),
+    ):
+        choice = client.choice(max_tokens=20)
+    assert (choice["message"]["content"], choice["warning_codes"]) == ("I don't know.", ["no_claim"])
