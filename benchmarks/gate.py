@@ -1,6 +1,6 @@
 """The delay that the gate adds, and how many good and bad sentences it stops on real RAG answers.
 
-    python -m benchmarks.gate DATA/ragtruth_qa/test.jsonl --probe smollm2-360m-grounding
+    python -m benchmarks.gate DATA/ragtruth_qa/test.jsonl --probe grounding
 
 A stand-in upstream streams each labelled answer, a word at a time and at a steady pace, through
 `serve --gate omit`. A sentence's delay runs from when its last word was written to when it arrived.
@@ -110,9 +110,7 @@ def report(outcomes: list[Outcome]) -> None:
         print(f"| {name} | {median:,.0f} ms | {slow:,.0f} ms |")
 
 
-def main(
-    data: Path, probe: str = "smollm2-360m-grounding", answers: int = 200, words_per_second: float = 30
-) -> None:
+def main(data: Path, probe: str = "grounding", answers: int = 200, words_per_second: float = 30) -> None:
     examples = [example for example in load_data(str(data), FOR_TESTING).examples if example.response]
     chosen = random.Random(0).sample(examples, min(answers, len(examples)))
     model, writer = ModelOptions().load_probe(probe), Writer(words_per_second)

@@ -2,7 +2,7 @@
 
 import i2_hf
 
-model = i2_hf.InternalInspectorForCausalLM.from_pretrained(i2_hf.probe_path("smollm2-360m-grounding"))
+model = i2_hf.InternalInspectorForCausalLM.from_pretrained(i2_hf.probe_path("grounding"))
 
 passages = [  # from your retriever
     "The Skerry Point ferry leaves Pier 4 every 40 minutes, from 6:20 to 22:00. It takes 25 minutes.",
@@ -10,10 +10,10 @@ passages = [  # from your retriever
 ]
 asked = {"question": "How do I get to Skerry Point?", "context": "\n\n".join(passages)}
 
-# Any model may have written this. `model.answer(asked)` has the small model write its own.
+# Any model may have written this. `model.answer(asked)` has a small model write its own.
 written = (
     "Take the ferry from Pier 4, which leaves every 40 minutes. Adults pay 7 euros. "
-    "Children under twelve and pensioners ride at half price. You can bring a bicycle for free."
+    "You can take your car on board. You can bring a bicycle for free."
 )
 [answer] = model.inspect(asked, written)
 for sentence in answer.sentences:

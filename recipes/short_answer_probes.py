@@ -69,8 +69,8 @@ def ship(model: InternalInspectorForCausalLM, name: str, notes: str) -> None:
         card = (folder / "README.md").read_text().replace("---\n", "---\nlicense: apache-2.0\n", 1)
         (folder / "README.md").write_text(card + notes)
         (CARDS / name).mkdir(exist_ok=True)
-        for file in ("README.md", "reliability.png"):
-            shutil.move(folder / file, CARDS / name / file)
+        for file in (folder / "README.md", *folder.glob("*.png")):
+            shutil.move(file, CARDS / name / file.name)
         shutil.copytree(folder, SHIPPED / name, dirs_exist_ok=True)
 
 

@@ -48,7 +48,9 @@ def test_collection_and_generate_agree_with_the_bare_model():
 def test_a_ready_made_probe_is_small_and_has_a_card_but_no_tokenizer(name):
     files = list(Path(probe_path(name)).iterdir())
     assert "Licence" in (tiny.PROJECT / "model_cards" / name / "README.md").read_text()
-    assert sum(file.stat().st_size for file in files) < 5e6
+    assert sum(file.stat().st_size for file in files) < (
+        11e6 if name == "grounding" else 5e6
+    )  # with its adapter
     assert not [file for file in files if re.search("token|vocab|template", file.name)]
 
 
@@ -62,6 +64,13 @@ def test_the_readmes_examples(capsys):
 
 def test_the_rag_example(example):
     assert [line.split()[1] for line in example("rag.py")[:4]] == ["keep", "keep", "doubt", "keep"]
+
+
+def test_the_agent_and_extraction_examples(example):
+    called, asked = example("agent.py")
+    assert called.startswith("Call:")
+    assert re.match("Ask:.*(origin = York|destination = Leeds)", asked)
+    assert [line.split()[0] for line in example("extraction.py")] == ["store", "store", "review"]
 
 
 def test_the_best_of_example(example):

@@ -1,6 +1,6 @@
 """A LiteLLM guardrail that blocks an answer unless `i2-hf serve` is confident of it.
 
-i2-hf serve --probe smollm2-360m-grounding
+i2-hf serve --probe grounding
 litellm --config examples/litellm/config.yaml
 """
 

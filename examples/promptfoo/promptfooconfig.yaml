@@ -1,4 +1,4 @@
-# i2-hf serve --probe smollm2-360m-grounding
+# i2-hf serve --probe grounding
 # npx promptfoo eval --config examples/promptfoo/promptfooconfig.yaml
 #
 # `echo` returns the prompt, so this checks two given answers. Put your own provider and prompt in its place.

@@ -12,15 +12,13 @@ from i2_hf.cli.printing import answer_line, note, plain, print_answer, print_res
 from i2_hf.data.calibrated_math import PROMPT, generate_rows
 
 _QUESTIONS = ("What is 3 + 4?", "What is 6 * 5?", "What is 87 * 69?", "What is 93 mod 17?")
-_MODEL, _GROUNDING = "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-360m-grounding"
+_MODEL, _GROUNDING = "HuggingFaceTB/SmolLM2-135M-Instruct", "grounding"
 _ASKED = {
     "question": "Tell me about the Golden Gate Bridge.",
     "context": "The Golden Gate Bridge opened in May 1937, after four years of work. It links San Francisco "
     "to Marin County, and its towers are 227 metres tall.",
 }
-_REPLY = (
-    "The bridge opened in 1937. Gustave Eiffel designed it for a world fair. Its towers are 227 metres tall."
-)
+_REPLY = "The bridge opened in 1937. It took ten years to build. Its towers are 227 metres tall."
 _SHARES = {"train": 0.6, "validation": 0.1, "calibration": 0.1, "test": 0.2}
 
 
@@ -64,6 +62,6 @@ def demo(
         say(answer_line(record["generated_text"][-1]["content"].strip(), record["confidence"]))
 
     if model == _MODEL:  # Whoever names a model does not expect another to be fetched.
-        note("A ready-made probe checks each sentence of an answer against its passage.", "Sentences")
+        note("A ready-made checker checks each sentence of an answer against its passage.", "Sentences")
         say(_ASKED["context"])
         print_answer(loading.load_probe(_GROUNDING).inspect(_ASKED, _REPLY)[0])

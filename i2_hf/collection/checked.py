@@ -93,7 +93,7 @@ def _refusal(model: InternalInspectorForCausalLM, example: Example, text: str) -
         for evidence in {check.evidence for check in checks}:
             model.checker.reader.split(evidence)
     except (ContextError, DataError) as error:
-        return Caveat(f"There is no confidence. {error}", "failed", Voids.PARTS)
+        return Caveat(f"There is no confidence. {error}", "skipped", Voids.PARTS)
     return None
 
 

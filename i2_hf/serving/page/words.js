@@ -28,6 +28,7 @@ const WARNINGS = {
   too_long: "This server can check only short answers. Ask for one fact at a time.",
   tool_call: "This server cannot check tool calls, so the answer as a whole has no confidence.",
   unfamiliar: `This question is unlike those that the checker was tested on, ${MAY_BE_OFF}`,
+  unseen_kind: "This server cannot check this kind of answer, so it has no confidence.",
   untrained: "The checker has not been trained yet. Tell whoever runs this server.",
 };
 
