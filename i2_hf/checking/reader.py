@@ -1,5 +1,6 @@
 """The states of a model that has read the evidence, and is asked about claims."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -42,14 +43,18 @@ class ClaimReader:
     """
 
     def __init__(self, model: Any, tokenizer: Any, layers: Sequence[int], settings: CheckerSettings) -> None:
-        self.model, self.tokenizer, self.layers, self.settings = model, tokenizer, layers, settings
+        self.model, self.layers, self.settings = model, layers, settings
         self.network = network_for(model.requires_grad_(False), max(layers) + 1)
         if settings["rank"]:
             self._add_adapter()
         self._control = set(tokenizer.all_special_ids)
         self._frame = {
-            name: self._encode(str(text), as_text=False) for name, text in settings["frame"].items()
+            name: tuple(tokenizer.encode(text, add_special_tokens=False))
+            for name, text in settings["frame"].items()
         }
+        # The setting is kept in the tokenizer, where another thread that writes a prompt would meet it.
+        self.tokenizer = copy.deepcopy(tokenizer)
+        self.tokenizer.split_special_tokens = True
         self._kept_window = lru_cache(_KEPT_WINDOWS)(self._window)
         self._lock = Lock()
 
@@ -130,13 +135,9 @@ class ClaimReader:
             weights[row, 1, segment.start : segment.stop] = 1 / len(segment)
         return torch.einsum("cpt,tlh->cplh", weights.to(states), states)
 
-    def _encode(self, text: str, as_text: bool = True) -> Segment:
+    def _encode(self, text: str) -> Segment:
         """A control token that a user's text spells out stays text."""
-        tokens = self.tokenizer.encode(
-            text, add_special_tokens=False, split_special_tokens=as_text, verbose=False
-        )
-        if not as_text:
-            return tuple(tokens)
+        tokens = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         # A SentencePiece vocabulary holds its control tokens as pieces too.
         return tuple(self.tokenizer.unk_token_id if token in self._control else token for token in tokens)
 

@@ -55,7 +55,9 @@ class Answerer:
     def forecast(self, examples: Sequence[Example]) -> list[float | None]:
         scorer = self.assessor.scorer
         if (scaling := scorer.scaling("forecast")) is None:
-            raise SettingError("A forecast needs a trained probe, and answers without a thinking section.")
+            raise SettingError(
+                "A forecast needs a trained probe that is no checker, and answers without thinking."
+            )
         chances: dict[int, float] = {}
         for batch in self.backend.run([Replay(self.builder.request(e).prompt, whole([])) for e in examples]):
             logits = scorer.forecast_logits(pooled.features for pooled in batch.values())

@@ -44,7 +44,7 @@ class RequestParser:
         if reply is not None:
             if example.response is not None:
                 raise DataError(f"{origin} has a `response`, but its messages end with one too.")
-            [example] = with_replies([example], [reply])
+            [example] = with_replies([example], [reply], tasks)
         # Counting tokens costs far less than finding the evidence and the claims, so it comes first.
         if (size := self.size(example)) > self._settings.max_context:
             raise _too_long(f"{origin} has {size:,} tokens", self._settings.max_context)
