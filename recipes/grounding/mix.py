@@ -1,7 +1,6 @@
 """Which documents train the checker, which calibrate it, and which test it."""
 
 import random
-from collections import defaultdict
 from itertools import zip_longest
 from pathlib import Path
 
@@ -91,17 +90,11 @@ def calibration(data: Path) -> list[Document]:
     return documents + _public_training(data, "ragtruth_qa")[_PUBLIC["ragtruth_qa"] :][:_CALIBRATING]
 
 
-def whole_answers(data: Path, count: int) -> list[Document]:
-    """To calibrate an answer's confidence: two RAG answers to each of the sources that nothing else used."""
-    used = {
-        one.group for one in _public_training(data, "ragtruth_qa")[: _PUBLIC["ragtruth_qa"] + _CALIBRATING]
-    }
-    by_source = defaultdict(list)
-    for answer in public.ragtruth_answers(data / "ragtruth_qa/train.jsonl", 1400):
-        if answer.group not in used and answer.rows:
-            by_source[answer.group].append(answer)
-    chance = random.Random(0)
-    return [one for found in by_source.values() for one in chance.sample(found, min(2, len(found)))][:count]
+def whole_answers(data: Path) -> list[Document]:
+    """To calibrate an answer's confidence: the RAG answers to the sources that training did not get."""
+    trained = {document.group for document in _public_training(data, "ragtruth_qa")[: _PUBLIC["ragtruth_qa"]]}
+    answers = public.ragtruth_answers(data / "ragtruth_qa/train.jsonl")
+    return [answer for answer in answers if answer.group not in trained and answer.rows]
 
 
 def test(data: Path) -> dict[str, list[Document]]:

@@ -30,12 +30,11 @@ def ragtruth(path: Path, longest: int = 1700) -> list[Document]:
     return [Document(group, evidence, found) for (group, evidence), found in rows.items()]
 
 
-def ragtruth_answers(path: Path, longest: int) -> list[Document]:
+def ragtruth_answers(path: Path) -> list[Document]:
     """Each answer with all its sentences."""
-    records = [record for record in read_records(path) if len(record["source_info"]["passages"]) <= longest]
     return [
         Document(record["source_id"], record["source_info"]["passages"].strip(), list(_answer_rows(record)))
-        for record in records
+        for record in read_records(path)
     ]
 
 

@@ -24,8 +24,7 @@ from recipes.grounding.checkers import CHECKERS, features_of, new_checker
 from recipes.grounding.documents import Document
 
 _FIRST_DOCUMENTS = 40  # which the probe is fitted on before the adapter is trained
-_ANSWERS = 100
-_FROZEN_DOCUMENTS, _FROZEN_ANSWERS = 160, 30  # A ridge regression needs few, and the large reader is slow.
+_FROZEN_DOCUMENTS = 160  # A ridge regression needs few, and the large reader is slow.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
 
 
@@ -43,12 +42,10 @@ def main() -> None:
     documents, validation = mix.training(arguments.data), mix.calibration(arguments.data)
     if model.config.checker["rank"]:
         train_adapter(model, documents, run)
-        answers = mix.whole_answers(arguments.data, _ANSWERS)
     else:
         documents = documents[:_FROZEN_DOCUMENTS]
         fit_frozen(model, documents, validation, run)
-        answers = mix.whole_answers(arguments.data, _FROZEN_ANSWERS)
-    calibrate(model, validation, answers, run)
+    calibrate(model, validation, mix.whole_answers(arguments.data), run)
     record(model, documents)
     model.save_pretrained(run / "probe")
 
