@@ -86,15 +86,21 @@ def reliabilities(results: Results | SentenceResults) -> dict[str, Reliability]:
 def sections(results: Results, abstention: Abstention | None = None) -> list[Section]:
     """One for the sentences, if they have labels, and one for the whole answers."""
     long = "word-overlap" in results["rivals"]
-    notes = ["Brackets are 95% bootstrap intervals, with each question or source resampled as a whole."]
+    notes = [
+        "Brackets are 95% bootstrap intervals. Answers to one question or source are resampled together."
+    ]
     if "no-states" in results["rivals"]:
-        notes.append("No states learns from the same labels, with only the words and their probabilities.")
+        notes.append(
+            "“No states” is a classifier that learns from the same labels as the probe, but sees only the "
+            "words and their probabilities."
+        )
     if count := results.get("model_labelled"):
-        notes.append(f"{count:,} of these answers are model-labelled: “right” is that model's opinion.")
+        notes.append(f"{count:,} of these answers are model-labelled, so “right” is only a model's opinion.")
     if long:
         wrong = 1 - results["answer_accuracy"]
         notes.append(
-            f"F1 is of finding bad answers; doubting every answer gives {2 * wrong / (1 + wrong):.3f}."
+            "F1 measures how well the bad answers are found. "
+            f"Calling every answer bad would score {2 * wrong / (1 + wrong):.3f}."
         )
     if "coverage" in results:
         shown = "have no flagged sentence" if long else "are shown"
@@ -111,7 +117,7 @@ def headline(counts: Counts, kind: str | None = None) -> str:
     answers = f"{kind} answers" if kind else "answers"
     return (
         f"{counts['n']:,} {answers}, {counts['answer_accuracy']:.1%} of them right. "
-        f"Always guessing the commoner outcome has accuracy {counts['majority_rate']:.3f}."
+        f"Always guessing the more common label would have an accuracy of {counts['majority_rate']:.3f}."
     )
 
 
@@ -134,15 +140,16 @@ def guarantee(abstention: Abstention) -> str:
     )
     if abstention.get("sentences"):
         return (
-            f"The probe flags a sentence up to a confidence of {abstention['confidence']:.3f}. {promise} of "
-            "the answers, averaged over sources, have a bad sentence that is not flagged, on sources like "
-            f"the {abstention['rows']:,} that certified it; it flagged {1 - abstention['coverage']:.1%} of "
-            "their sentences. An answer counts as abstained when any of its sentences is flagged."
+            f"The probe flags a sentence whose confidence is {abstention['confidence']:.3f} or less. "
+            f"{promise} of the answers have a bad sentence that is not flagged. That share is averaged over "
+            f"sources, and holds for sources like the {abstention['rows']:,} that were used to set the "
+            f"threshold. There, {1 - abstention['coverage']:.1%} of the sentences were flagged. "
+            "An answer counts as abstained when any of its sentences is flagged."
         )
     return (
-        f"The probe abstains up to a confidence of {abstention['confidence']:.3f}. {promise} of the answers "
-        f"it shows are wrong, on questions like the {abstention['rows']:,} that certified it; it showed "
-        f"{abstention['coverage']:.1%} of those."
+        f"The probe abstains when the confidence is {abstention['confidence']:.3f} or less. {promise} of the "
+        f"answers that it shows are wrong. That holds for questions like the {abstention['rows']:,} that "
+        f"were used to set the threshold. There, {abstention['coverage']:.1%} of the answers were shown."
     )
 
 
@@ -153,7 +160,7 @@ def meaning(training: Training, sentences: bool) -> str:
     if sentences:
         said += " A whole answer's confidence is the chance that none of its sentences is bad."
     if not training["real_labels"]:
-        said += " The answers that calibrated it are model-labelled, so no risk is certified."
+        said += " The answers that calibrated it are model-labelled, so it has no risk guarantee."
     return said
 
 
@@ -173,7 +180,8 @@ def model_name(name: str | None) -> str:
 def _sentences(results: SentenceResults) -> Section:
     lead = (
         f"{results['n']:,} sentences from {results['sources']:,} sources, {results['bad_share']:.1%} of them "
-        f"bad. AUC-PR is of finding those, and chance gives {results['bad_share']:.3f}."
+        "bad. AUC-PR measures how well the bad ones are found. "
+        f"Random guessing would score {results['bad_share']:.3f}."
     )
     notes = []
     if "flagged" in results:
