@@ -60,21 +60,6 @@ class Tables:
     def __init__(self) -> None:
         self.results = cells.load(RESULTS, "sentences")
 
-    def sentence_headline(self) -> str:
-        def row(label: str, name: str) -> list[str]:
-            own = self.results[READY_MADE[name]]["sentences"]
-            return [
-                label,
-                *(number(side["auroc"]) for side in formatting.sides(own).values()),
-                number(own["ece"]),
-            ]
-
-        rows = (
-            row("RAG answers (RAGTruth QA)", "ragtruth_qa"),
-            row("A kind of text that it never saw", "wiki_bio_gpt3"),
-        )
-        return table(["Sentences", "i2-hf", "Word overlap", "Log-probability", "Our ECE"], rows)
-
     def in_domain(self) -> str:
         return self._in_full(IN_DOMAIN)
 

@@ -14,7 +14,7 @@ import i2_hf
 import i2_hf.errors
 import i2_hf.methods
 import i2_hf.report
-from i2_hf.inference.outputs import Sentence
+from i2_hf.inference.outputs import Field, Sentence, ToolCall
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API reference
@@ -24,6 +24,8 @@ may change. The examples assume `from i2_hf import *`, and a loaded `model`.
 `python docs/make_api.py` writes this page from the docstrings."""
 # The hooks by which `transformers` calls us, which are its to document.
 INHERITED = {"register_for_auto_class", "get_input_embeddings", "compute_loss", "log"}
+INTERNAL = {"novelty"}
+ITEMS = {"sentences": Sentence, "tool_calls": ToolCall, "fields": Field}
 
 
 def call(name: str, function: object) -> str:
@@ -53,7 +55,8 @@ def entry(name: str, value: object) -> list[str]:
     parts.append(described(value) if not (value.__doc__ or "").startswith(f"{value.__name__}(") else "")
     if "Args:" not in (value.__doc__ or "") and (dataclasses.is_dataclass(value) or issubclass(value, tuple)):
         fields = re.findall(r"^    ([a-z]\w*): [^#\n]*(?:# (.*))?$", inspect.getsource(value), re.M)
-        parts.append("\n".join(f"- `{field}`{': ' + note if note else ''}" for field, note in fields))
+        public = [(field, note) for field, note in fields if field not in INTERNAL]
+        parts.append("\n".join(f"- `{field}`{': ' + note if note else ''}" for field, note in public))
     for key in vars(value):
         member = getattr(value, key, None)
         if (
@@ -73,7 +76,8 @@ def page() -> str:
         parts.append(f"## {module.__name__}")
         for name in module.__all__:
             parts += entry(name, getattr(module, name))
-            parts += entry("An item of Answer.sentences", Sentence) if name == "Answer" else []
+            for field, item in ITEMS.items() if name == "Answer" else ():
+                parts += entry(f"An item of Answer.{field}", item)
     kinds = [kind for kind in vars(i2_hf.errors).values() if inspect.isclass(kind)]
     rows = [f"| `{k.__name__}` | {', '.join(b.__name__ for b in k.__bases__)} | {k.__doc__} |" for k in kinds]
     parts += ["## i2_hf.errors", "\n".join(["| Class | Is a | Means |", "|---|---|---|", *rows])]

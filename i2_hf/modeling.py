@@ -191,7 +191,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
         return answerer_of(self, max_new_tokens).answer(self._examples(questions, evidence), samples, seed)
 
     def inspect(self, questions: Questions, answers: Replies, *, evidence: Roles = None) -> list[Answer]:
-        """An `Answer` for each answer that was written earlier, by any model, from one forward pass.
+        """An `Answer` for each answer that was written earlier, by any model.
 
         An answer is a text, or an assistant's message.
 

@@ -58,8 +58,8 @@ def test_a_ready_made_probe_is_small_and_has_a_card_but_no_tokenizer(name):
 def test_the_readmes_examples(capsys):
     exec("".join(re.findall(r"```python\n(.*?)```", (tiny.PROJECT / "README.md").read_text(), re.S)), {})
     lines = capsys.readouterr().out.splitlines()
-    assert "Paris" in lines[0]
-    assert [float(line.split()[0]) > 0.5 for line in lines] == [True, False, True, False]
+    assert "Paris" in lines[4]
+    assert [float(line.split()[0]) > 0.5 for line in lines] == [False, True, True, False, True, False]
 
 
 def test_the_rag_example(example):

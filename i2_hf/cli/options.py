@@ -55,7 +55,8 @@ class DataOptions:
     data: Annotated[list[str], in_panel("Data", DATA_HELP)]
     limit: Annotated[int | None, in_panel("Data", "Read this many rows of each source.", min=1)] = None
     task: Annotated[
-        str | None, in_panel("Data", "short-answer, long-answer, multiple-choice, yes-no or extractive.")
+        str | None,
+        in_panel("Data", "short-answer, long-answer, multiple-choice, yes-no, extractive or structured."),
     ] = None
     split: Annotated[str | None, in_panel("Data", "The split of a folder or Hub dataset.")] = None
     dataset_config: Annotated[

@@ -26,7 +26,7 @@ class Answer:
     warnings: tuple[Caveat, ...] = ()  # strings, each with a `.code`
     target: Literal["truth", "support"] = "truth"  # whether it is right, or whether the evidence says so
     certified: bool = False  # whether the probe's risk guarantee covers this answer
-    tool_calls: list[ToolCall] = field(default_factory=list, hash=False)
+    tool_calls: list[ToolCall] = field(default_factory=list, hash=False)  # each with its own confidence
     fields: list[Field] = field(default_factory=list, hash=False)  # of a JSON answer
     novelty: int = field(default=0, repr=False)  # 0 for a familiar question, 1 for an unusual one, 2 beyond
 
