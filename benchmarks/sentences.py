@@ -98,5 +98,4 @@ if __name__ == "__main__":
     for cell, compute in measure(Path(sys.argv[1])):
         if cell not in cells.load(RESULTS, "sentences"):
             cells.save(RESULTS, f"sentences/{cell}", compute())
-    for page in ("README.md", "docs/results/sentences.md"):
-        fill(PROJECT / page, Tables())
+    fill(PROJECT / "docs/results/sentences.md", Tables())
