@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from scipy.special import expit
+from sklearn.metrics import log_loss
 from transformers import GenerationConfig
 
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.checking.training import LabelledClaims, Schedule, fit_ridge, train
 from i2_hf.data.example import LONG_ANSWER
 from i2_hf.features.trace import Features
-from i2_hf.probe.calibration import fit_scaling
+from i2_hf.probe.calibration import apply_scaling, fit_scaling
 from i2_hf.probe.network import all_right
 from i2_hf.probe.record import Training
 from i2_hf.prompting.prompts import default_prompt
@@ -26,6 +27,7 @@ from recipes.grounding.documents import Document
 _FIRST_DOCUMENTS = 40  # which the probe is fitted on before the adapter is trained
 _FROZEN_DOCUMENTS = 160  # A ridge regression needs few, and the large reader is slow.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_INTERCEPTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 
 
 def main() -> None:
@@ -72,14 +74,12 @@ def fit_frozen(
     features = Features.concat(_features(model, documents, run))
     held_out, labels = _features(model, validation, run), _labels(validation).numpy()
 
-    def log_loss(penalty: float) -> float:
+    def loss(penalty: float) -> float:
         fit_ridge(model.probe, features, _labels(documents), penalty)
         logits = model.probe(Features.concat(held_out)).logits.double().cpu().numpy()
-        scaling = fit_scaling(logits, labels)
-        chance = expit(scaling["slope"] * logits + scaling["intercept"])
-        return -np.log(np.where(labels, chance, 1 - chance)).mean()
+        return log_loss(labels, apply_scaling(fit_scaling(logits, labels), logits))
 
-    fit_ridge(model.probe, features, _labels(documents), min(_PENALTIES, key=log_loss))
+    fit_ridge(model.probe, features, _labels(documents), min(_PENALTIES, key=loss))
 
 
 @torch.no_grad()
@@ -96,17 +96,22 @@ def calibrate(
     model.probe.head.weight *= scaling["slope"]
     model.probe.head.bias.mul_(scaling["slope"]).add_(scaling["intercept"])
 
-    # As many answers of one claim as long ones, since users bring both.
-    single = np.linspace(0, len(labels) - 1, len(answers)).astype(int)
-    logits = model.probe(features).logits[single].tolist()
-    for found in _features(model, answers, folder):
-        claims = model.probe(found).logits.cpu()
-        logits.append(all_right(claims, torch.zeros(len(claims), dtype=torch.long), 1).item())
-    right = [*labels[single], *(all(row.supported for row in answer.rows) for answer in answers)]
-    model.config.calibration = {
-        "sentence": scaling | {"slope": 1.0, "intercept": 0.0},
-        "probe": fit_scaling(np.array(logits), np.array(right)),
-    }
+    unchanged = scaling | {"slope": 1.0, "intercept": 0.0}
+    whole = {"rows": len(answers), "intercept": answer_intercept(model, answers, folder)}
+    model.config.calibration = {"sentence": unchanged, "probe": unchanged | whole}
+
+
+@torch.no_grad()
+def answer_intercept(model: InternalInspectorForCausalLM, answers: Sequence[Document], folder: Path) -> float:
+    """An answer's sentences tend to be right together, so the product of their confidences is too low.
+
+    The slope stays 1 and the intercept above 0. An answer of one claim then has that claim's confidence.
+    """
+    claims = [model.probe(found).logits.cpu() for found in _features(model, answers, folder)]
+    products = np.array([all_right(one, torch.zeros(len(one), dtype=torch.long), 1).item() for one in claims])
+    weakest = np.array([one.min().item() for one in claims])
+    right = np.array([all(row.supported for row in answer.rows) for answer in answers])
+    return min(_INTERCEPTS, key=lambda one: log_loss(right, expit(np.minimum(products + one, weakest))))
 
 
 def record(model: InternalInspectorForCausalLM, documents: Sequence[Document]) -> None:
