@@ -22,16 +22,15 @@ from recipes.short_answer_probes import ship
 
 RESULTS = PROJECT / "benchmarks/results/grounding"
 RIVAL = "bart-large-mnli"
-ENGLISH, OTHER_LANGUAGES = "One-change pairs", "The same in German, Spanish and French"
-RAG, SUMMARIES = "RAG sentences (RAGTruth QA)", "Summaries with one edit"
+ENGLISH = "One-change pairs"
 SENTENCE_SETS = {
     ENGLISH: ("pairs/tickets", "pairs/medicine", "pairs/housing"),
-    OTHER_LANGUAGES: ("pairs/german", "pairs/spanish", "pairs/french"),
+    "The same in German, Spanish and French": ("pairs/german", "pairs/spanish", "pairs/french"),
     "FEVER Symmetric": ("fever_symmetric",),
     "Fool Me Twice": ("fool_me_twice",),
-    RAG: ("ragtruth_qa",),
+    "RAG sentences (RAGTruth QA)": ("ragtruth_qa",),
     "RAG sentences (ExpertQA)": ("expertqa",),
-    SUMMARIES: ("edited_summaries",),
+    "Summaries with one edit": ("edited_summaries",),
     "Biographies": ("wiki_bio_gpt3",),
 }
 VALUE_SETS = {
@@ -58,7 +57,6 @@ class Tables:
         rows = [
             [name, *(number(self._figure(name, one, "auroc")) for one in methods)] for name in SENTENCE_SETS
         ]
-        rows = [row for row in rows if row[0] in (ENGLISH, OTHER_LANGUAGES, RAG, SUMMARIES)]
         return table(["AUROC", *(f"`{name}`" for name in CHECKERS), RIVAL], rows)
 
     def checker_auroc(self) -> str:
