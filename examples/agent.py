@@ -17,7 +17,7 @@ parameters = {
 }
 function = {"name": "book_train", "description": "Book train tickets.", "parameters": parameters}
 asked = {
-    "messages": [{"role": "user", "content": "Please book two train tickets from Leeds to York."}],
+    "messages": [{"role": "user", "content": "Please book a train from Leeds to York for 2 passengers."}],
     "tools": [{"type": "function", "function": function}],
 }
 

@@ -10,7 +10,7 @@ checker = i2_hf.InternalInspectorForCausalLM.from_pretrained(i2_hf.probe_path("g
 class Invoice(BaseModel):
     supplier: str
     total_euros: float
-    purchase_order: str  # The document has none, so the model must make one up.
+    contact_email: str  # The document has none, so the model must make one up.
 
 
 asked = {

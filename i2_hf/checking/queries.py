@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from i2_hf.claims.claim import SENTENCE, Claim, Path
 from i2_hf.claims.evidence import find_evidence
 from i2_hf.claims.fields import answer_fields
+from i2_hf.claims.refusals import is_courtesy
 from i2_hf.claims.sentences import split_sentences
 from i2_hf.claims.thinking import answer_start, has_thinking
 from i2_hf.claims.tool_calls import call_claims, find_tool
@@ -84,7 +85,10 @@ def _text_queries(example: Example, text: str) -> Iterator[tuple[Claim, Query]]:
     before = earlier[-1] if earlier else ""
     for start, end in split_sentences(text):
         sentence = text[start:end]
-        yield Claim(SENTENCE, 0, 0, sentence), Query(sentence, question, before)
+        yield (
+            Claim(SENTENCE, 0, 0, sentence, is_courtesy=is_courtesy(sentence)),
+            Query(sentence, question, before),
+        )
         before = sentence
 
 

@@ -24,6 +24,7 @@ class Claim(NamedTuple):
     path: Path = ()  # of a field or an argument
     value: Any = None
     error: str | None = None  # why it is wrong by rule. Such a claim has no tokens.
+    is_courtesy: bool = False  # to a checker, which passes it by rule
 
 
 class Scored(NamedTuple):

@@ -39,6 +39,11 @@ def claims_nothing(question: str, answer: str) -> bool:
     return _is_small_talk(sentences)
 
 
+def is_courtesy(sentence: str) -> bool:
+    """Whether it is only a greeting, thanks or an apology."""
+    return not _beyond_courtesy(sentence)
+
+
 def _beyond_courtesy(text: str) -> list[str]:
     found = []
     for start, end in split_sentences(text):

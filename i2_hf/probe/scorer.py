@@ -22,6 +22,7 @@ from i2_hf.probe.record import Scaling
 # An empty answer is wrong, whatever the states say: its confidence is 0, and it ranks last.
 EMPTY_SCORE = -1e9
 FLAGGED_BELOW = 0.5  # until a threshold is certified
+_COURTESY_SCORE = 6.0  # about as sure as a checker gets
 _BATCH_ROWS = 64
 
 
@@ -117,6 +118,7 @@ class Scorer:
         kinds = np.array([claim.kind for claim in claims])
         is_empty = np.array([claim.start == claim.end for claim in claims])
         logit, confidence = np.where(is_empty, EMPTY_SCORE, table[:, 0]), np.zeros(len(table))
+        logit[[claim.is_courtesy for claim in claims]] = _COURTESY_SCORE
         for kind in set(kinds.tolist()):
             rows = (kinds == kind) & ~is_empty
             confidence[rows] = self._calibrated(kind, logit[rows])

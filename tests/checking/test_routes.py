@@ -47,6 +47,12 @@ def test_thinking_and_markup_are_not_checked(checker):
     assert checker.score(ASKED, "") == [0]
 
 
+def test_a_greeting_does_not_lower_the_confidence(checker):
+    plain, polite, rude = checker.inspect([ASKED] * 3, ["Fgh khh.", "Fgh khh. Thank you!", "Hello, xyz zzx."])
+    assert polite.confidence == pytest.approx(plain.confidence, abs=0.02)
+    assert rude.sentences[0].confidence < 0.9 < polite.sentences[1].confidence
+
+
 def test_long_evidence_is_read_in_windows_and_past_the_limit_refused(checker):
     long = ASKED | {"context": "Fgh khh. Gkk fkh. " * 30}
     windows = checker.checker.reader.split(long["context"])
