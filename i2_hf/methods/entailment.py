@@ -32,6 +32,7 @@ class Entailment(Ranker):
             raise DataError("An entailment model needs a passage with every question.")
 
     def rank(self, rows: StateDataset) -> Floats:
+        self.check_data(rows.examples)
         passages = Passages(self._nli_model)
         passages.nli.model.to(self.model.device)
         responses = [Response(row.example, row.text) for row in rows.rows]

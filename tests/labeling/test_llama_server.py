@@ -40,5 +40,5 @@ def test_it_gives_verdicts_and_refuses_a_long_row_and_a_wrong_key(url, monkeypat
     assert judge.name == "judge:tiny.gguf"
 
     monkeypatch.setenv("I2_HF_JUDGE_KEY", "another")
-    with pytest.raises(SettingError, match="refused the key"):
+    with pytest.raises(SettingError, match="wants a valid key"):
         label_responses(find_labeler(f"judge:{url}"), responses, tmp_path)

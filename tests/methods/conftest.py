@@ -26,15 +26,22 @@ def quiz_states(model):
 
 @pytest.fixture(scope="session")
 def nli_folder(tmp_path_factory):
-    """Makes a tiny NLI model that gives every pair the same label."""
+    """Makes a tiny NLI model that gives every pair the same label. Without one, its verdicts vary."""
 
-    def make(label):
+    def make(label=None):
+        torch.manual_seed(0)
         folder, labels = tmp_path_factory.mktemp("nli"), ["contradiction", "entailment"]
         shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
         model = BertForSequenceClassification(
-            BertConfig(vocab_size=264, id2label=dict(enumerate(labels)), **shape)
+            BertConfig(
+                vocab_size=264,
+                initializer_range=0.02 if label else 0.7,
+                id2label=dict(enumerate(labels)),
+                **shape,
+            )
         )
-        model.classifier.bias.data = 9.0 * torch.eye(2)[labels.index(label)]
+        if label:
+            model.classifier.bias.data = 9.0 * torch.eye(2)[labels.index(label)]
         model.save_pretrained(folder)
         tiny.tokenizer().save_pretrained(folder)
         return str(folder)

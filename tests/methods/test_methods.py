@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
 from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
 
-from i2_hf import collect_states, compare, methods
+from i2_hf import InternalInspectorForCausalLM, collect_states, compare, methods
 from i2_hf.labeling.graders.entailment import Entailment
 from i2_hf.methods import METHODS, Method, Prediction, create_method, load_method, register_method
 from i2_hf.methods.ccs import ContrastConsistentSearch
@@ -42,8 +43,25 @@ def options_for(name, nli_folder, translator_folder):
     return options
 
 
+def test_the_entailment_model_ranks_by_the_weakest_sentence_and_needs_passages(
+    base_folder, few, nli_folder, tmp_path
+):
+    model = InternalInspectorForCausalLM.from_base_model(base_folder)
+    states = collect_states(model, tiny.rag_rows(60))
+    method = create_method("entailment", model, nli_model=nli_folder()).fit(states)
+    row = states["test"].rows[0]
+    pairs = [(row.example.context, part.text) for part in row.completion.parts]
+    weakest, *others = sorted(Entailment(method.options["nli_model"]).support(pairs))
+    assert logit(others[0]) - logit(weakest) > 0.002
+    assert method.answer(states["test"][:1])[0].rank == pytest.approx(logit(weakest), abs=1e-3)
+    method.save(tmp_path)
+    assert load_method(tmp_path, model).score(states["test"]) == method.score(states["test"])
+    with pytest.raises(ValueError, match="needs a passage"):
+        method.answer(few["test"])
+
+
 @pytest.mark.filterwarnings("ignore:verbalized.* replies were no confidence")
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "entailment"])
 def test_every_method_fits_answers_saves_and_loads(
     name, model, few, quiz_states, nli_folder, translator_folder, tmp_path
 ):

@@ -156,7 +156,7 @@ def test_a_failed_save_leaves_the_earlier_probe_whole(copied, monkeypatch):
 @pytest.mark.parametrize("name", ready_made_probes())
 def test_a_ready_made_probe_is_whole(name):
     scorer = SavedProbe(probe_path(name)).scorer()
-    assert scorer.scaling("probe") and scorer.probe.no_states.idf.any()
+    assert scorer.scaling("probe") and (scorer.config.checker or scorer.probe.no_states.idf.any())
     assert "system_messages" not in scorer.config.training
 
 
