@@ -21,7 +21,7 @@ from i2_hf.backends.batched import BatchBackend
 from i2_hf.backends.generation import explicit_settings, generate_bare, merge_arguments
 from i2_hf.backends.identity import check_match
 from i2_hf.backends.loading import is_encoder, is_movable, open_base_model, tokenizer_of
-from i2_hf.backends.reader import StateReader
+from i2_hf.backends.reader import READERS, StateReader
 from i2_hf.backends.requests import Backend
 from i2_hf.backends.taps import unwrap
 from i2_hf.checking.checker import Checker
@@ -365,7 +365,7 @@ class InternalInspectorForCausalLM(PreTrainedModel, GenerationMixin):
 
 def attach(model: InternalInspectorForCausalLM, language_model: Any, tokenizer: Any) -> None:
     spec = _WRITER_SPEC if model.config.checker else feature_spec(model.config)
-    model.reader = StateReader(language_model.eval(), spec)
+    model.reader = READERS.get(language_model, StateReader)(language_model.eval(), spec)
     language_model.requires_grad_(False)
     model.tokenizer = tokenizer
     text_config = model.reader.model.config.get_text_config()

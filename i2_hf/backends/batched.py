@@ -53,11 +53,13 @@ def decode(
     reader: StateReader, requests: Sequence[Write], pick: Picker | None = None
 ) -> list[tuple[Completion, Trace]]:
     """The answer to each request, with the trace of its content. `pick` stands in for their `sampling`."""
-    decoder = Decoder(reader, BatchEngine(reader), pick)
-    accumulators = [decoder.add(str(n), r) if decoder.takes(r) else None for n, r in enumerate(requests)]
-    while decoder.rows:
-        decoder.step()
-    decoder.reset()
+    decoder = reader.decoder or Decoder(reader, BatchEngine(reader), pick)
+    try:
+        accumulators = [decoder.add(str(n), r) if decoder.takes(r) else None for n, r in enumerate(requests)]
+        while decoder.rows:
+            decoder.step()
+    finally:
+        decoder.reset()
     written = []
     for request, accumulator in zip(requests, accumulators, strict=True):
         if accumulator is None:

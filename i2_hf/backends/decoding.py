@@ -83,6 +83,9 @@ class Decoder:
         self.rows.clear()
         self.engine.reset()
 
+    def release(self) -> None:
+        self.engine.release()
+
     @torch.no_grad()
     def step(self) -> list[str]:
         """Run one pass. Returns the keys that got a step from it; those that are done have left."""

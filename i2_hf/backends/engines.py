@@ -23,6 +23,8 @@ _CHECKED_TOKENS = 3
 
 def open_engine(reader: StateReader, tokens: int) -> tuple[str, Decoder | None]:
     """The first engine that gives this model's true states, and its name. Some models have none."""
+    if reader.decoder:
+        return "vllm", reader.decoder
     for name, engine in ENGINES.items():
         try:
             decoder = Decoder(reader, engine(reader, tokens))

@@ -1,9 +1,10 @@
 """The traces of answers that exist already, from teacher-forced passes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -42,6 +43,11 @@ class StateReader(Runner):
         with torch.no_grad():
             reference = ReferencePass(self)
             self.caching, self._head = reference.caching(), reference.head()
+
+    @property
+    def decoder(self) -> Any:
+        """Where another engine runs the model, what stands in for our `Decoder`."""
+        return None
 
     @torch.no_grad()
     def replay(
@@ -143,6 +149,10 @@ class StateReader(Runner):
             entropies, logprobs = token_statistics(logits, fed.ids[rows, columns + 1])
         for row, entropy, logprob in zip(states, entropies.split(steps), logprobs.split(steps), strict=True):
             yield Trace(row[-len(entropy) :], entropy, logprob[:-1])
+
+
+# For each language model that another engine runs, what makes its reader.
+READERS: WeakKeyDictionary[Any, Callable[[Any, FeatureSpec], StateReader]] = WeakKeyDictionary()
 
 
 def check_replayable(inputs: Mapping[str, object], lacking: Sequence[str] = ()) -> None:

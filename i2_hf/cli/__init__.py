@@ -13,6 +13,7 @@ import typer
 
 import i2_hf
 from i2_hf.cli import ask, calibrate, compare, demo, fit, measure, preview, push, serve
+from i2_hf.cli.engine import PassingCommand
 from i2_hf.cli.printing import note
 from i2_hf.runtime import processes
 
@@ -60,7 +61,7 @@ for command in (
     serve.serve,
     push.push,
 ):
-    app.command()(command)
+    app.command(cls=PassingCommand)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

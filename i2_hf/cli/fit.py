@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.filesize import decimal
 from typer import Option
 
 import i2_hf
 from i2_hf.cli import options
+from i2_hf.cli.engine import EngineOptions
 from i2_hf.cli.options import AnsweringOptions, Kwargs
 from i2_hf.cli.outputs import ProbeOutput
 from i2_hf.cli.printing import note
@@ -42,7 +43,7 @@ def fit(
     seed: Annotated[int, Option(help="Decides the splits, the samples and the training order.")] = 0,
     prompt: options.PromptOptions,
     answering: AnsweringOptions,
-    loading: options.ModelOptions,
+    loading: EngineOptions,
     like: Annotated[str | None, Option(help="A probe whose settings and prompt to take.")] = None,
     pairs: Annotated[bool, Option(help="Add right and wrong answers made from the references.")] = True,
 ) -> None:
@@ -58,6 +59,8 @@ def fit(
         raise SettingError("Name the language model with --model, or a checker to train onward with --probe.")
     if (probe or preset == "checker") and not data.data:
         raise SettingError("A checker learns from your labelled claims. Pass them with --data.")
+    if loading.in_vllm and (probe or preset == "checker" or not data.data):
+        raise SettingError("With --engine vllm, fit needs --data, and trains no checker.")
     if probe and (like or preset != "default" or prompt.settings()):
         raise SettingError("--probe keeps its own settings, so it takes no --like, --preset or prompt.")
     sampling: Kwargs = {"temperature": calibration.temperature, "samples": calibration.samples}
@@ -85,7 +88,7 @@ def fit(
     if probe:
         inspector = _saved_checker(probe, model, loading, calibration.method)
     else:
-        inspector = _new_probe(str(model), loading.settings(), like, prompt.settings(), settings)
+        inspector = _new_probe(*loading.base_model(str(model)), like, prompt.settings(), settings)
     if data.data:
         _note_disk(inspector, len(rows.examples) * (1 + decoding.samples), answering)
         collecting: Kwargs = answering.settings() | sampling | {"grader": answering.labeler or "auto"}
@@ -142,7 +145,7 @@ def _saved_checker(
 
 
 def _new_probe(
-    model: str, loading: Kwargs, like: str | None, prompt: Kwargs, settings: Kwargs
+    model: Any, loading: Kwargs | None, like: str | None, prompt: Kwargs, settings: Kwargs
 ) -> "InternalInspectorForCausalLM":
     from i2_hf.probe.configuration import settings_of, with_preset
     from i2_hf.storage.folder import SavedProbe

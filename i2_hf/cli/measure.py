@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from i2_hf.cli.engine import EngineOptions
 from i2_hf.cli.options import (
     AnsweringOptions,
     AsJson,
@@ -36,7 +37,7 @@ def score(
     data: DataOptions,
     overwrite: Overwrite = False,
     answering: AnsweringOptions,
-    loading: ModelOptions,
+    loading: EngineOptions,
     model: OtherModel = None,
     samples: BestOf = 0,
 ) -> None:

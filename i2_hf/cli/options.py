@@ -18,7 +18,7 @@ from i2_hf.data.loading import FOR_TRAINING, Data, load_data
 from i2_hf.errors import MissingExtraError, SettingError
 from i2_hf.labeling.base import Labeler
 from i2_hf.labeling.sources import find_labeler, usable_rows
-from i2_hf.ready_made import ready_made_probes
+from i2_hf.ready_made import locate_probe as locate_probe
 from i2_hf.runtime import processes
 
 Kwargs = dict[str, Any]
@@ -195,10 +195,6 @@ class ModelOptions:
         return i2_hf.InternalInspectorForCausalLM.from_pretrained(
             locate_probe(probe), model, **self.settings()
         )
-
-
-def locate_probe(name: str) -> str:
-    return name if Path(name).exists() else str(ready_made_probes().get(name, name))
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import i2_hf
-from i2_hf.cli.options import Evidence, ModelOptions, OtherModel, grouped, in_panel, locate_probe
+from i2_hf.cli.engine import EngineOptions
+from i2_hf.cli.options import Evidence, OtherModel, grouped, in_panel, locate_probe
 from i2_hf.cli.printing import note
 from i2_hf.errors import MissingExtraError, SettingError
 from i2_hf.serving.settings import (
@@ -63,7 +64,7 @@ def serve(
     ] = None,
     max_queue: Annotated[int, _limit("Requests that wait or are under way.")] = Settings.max_queue,
     max_body_bytes: Annotated[int, _limit("The size of a request.")] = Settings.max_body_bytes,
-    loading: ModelOptions,
+    loading: EngineOptions,
     model: OtherModel = None,
 ) -> None:
     """Serve OpenAI's chat API, with a confidence for each answer."""
@@ -76,6 +77,8 @@ def serve(
         raise SettingError("--forward-key goes with --upstream.")
     if (max_new_tokens or cache_tokens) and upstream is not None:
         raise SettingError("--max-new-tokens and --cache-tokens do not go with --upstream, which writes.")
+    if loading.in_vllm and (upstream is not None or cache_tokens or len(probe) > 1):
+        raise SettingError("--engine vllm takes one --probe, and neither --upstream nor --cache-tokens.")
     if (gate_message and gate not in ("message", "retry")) or (gate_retries and gate != "retry"):
         raise SettingError("--gate-message goes with --gate message or retry, and --gate-retries with retry.")
     from i2_hf.serving import server
@@ -108,7 +111,7 @@ def serve(
         )
         from i2_hf.serving.app import create_app
 
-        name, inspector, support = _load(probe, model, loading)
+        name, inspector, support = _load(probe, model, loading, max_context)
         settings = replace(settings, name=Path(name).resolve().name if Path(name).exists() else name)
         if upstream and not inspector.checker and not (inspector.config.training or {}).get("writers"):
             note(
@@ -123,7 +126,7 @@ def serve(
 
 
 def _load(
-    names: list[str], model: str | None, loading: ModelOptions
+    names: list[str], model: str | None, loading: EngineOptions, context: int
 ) -> tuple[str, "i2_hf.InternalInspectorForCausalLM", "i2_hf.InternalInspectorForCausalLM | None"]:
     """The name of the probe whose model writes, that probe, and any second one, which checks support."""
     from i2_hf.backends.identity import difference
@@ -131,7 +134,7 @@ def _load(
     from i2_hf.storage.folder import SavedProbe
 
     if len(names) == 1:
-        return names[0], loading.load_probe(names[0], model), None
+        return names[0], loading.load_probe(names[0], model, context), None
     configs = {name: SavedProbe(locate_probe(name)).config() for name in names}
     records = [configs[name].training for name in names]
     targets = ["support" if record and record["target"] == "support" else "truth" for record in records]

@@ -9,6 +9,11 @@ def ready_made_probes() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in Path(__file__).parent.glob("*/config.json")}
 
 
+def locate_probe(name: str) -> str:
+    """A folder of that name comes before a ready-made probe. Any other name is left as it is."""
+    return name if Path(name).exists() else str(ready_made_probes().get(name, name))
+
+
 def probe_path(name: str) -> str:
     """The folder of a ready-made probe, for `pipeline` or `from_pretrained`."""
     folders = ready_made_probes()

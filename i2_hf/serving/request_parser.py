@@ -78,7 +78,10 @@ class RequestParser:
         if body.samples:
             wanted = [None, *self.answerer.samplings(example, body.samples, body.seed or 0)]
         elif body.temperature:
-            drawn = samplings(example, body.temperature, body.n, seed if body.seed is None else body.seed)
+            seed = seed if body.seed is None else body.seed
+            drawn = samplings(example, body.temperature, body.n, seed)
+            if self._model.reader.decoder:  # as bare vLLM seeds its choices
+                drawn = [replace(sampling, seed=seed + number) for number, sampling in enumerate(drawn)]
             wanted = [replace(sampling, top_p=body.top_p) for sampling in drawn]
         else:
             wanted = [None] * body.n

@@ -239,4 +239,4 @@ class Worker:
 
     def _release(self) -> None:
         if self._decoder:
-            self._decoder.engine.release()
+            self._decoder.release()
