@@ -60,7 +60,8 @@ def start_model(checkpoint: Checkpoint, dtype: str, flags: Sequence[str], contex
     """A language model for a probe. vLLM starts on first use, when the probe's layers are known."""
     if find_spec("vllm") is None:
         raise MissingExtraError(
-            f'--engine vllm needs the extra `vllm`: pip install vllm=={VERSION}, or in a clone, pip install ".[vllm]"'
+            f"--engine vllm needs the extra `vllm`: pip install vllm=={VERSION}, "
+            'or in a clone, pip install ".[vllm]"'
         )
     check_version(version("vllm"))
     # vLLM reads these when it is imported. Forking would copy our threads' locks.

@@ -55,7 +55,7 @@ class Recorder:
             self.running.pop(request, None)
 
     def record_steps(self, spans: Sequence[Span], rows: Tensor, statistics: Tensor) -> None:
-        """Of the answers that are being written. `rows` has each span's last token, and so do `statistics`."""
+        """Of the answers that are being written. `rows` and `statistics` are of each span's last token."""
         steps = zip(spans, self._states[rows].split(1), statistics.split(1), strict=True)
         for span, states, numbers in steps:
             ours = self.running.get(span.request)

@@ -40,19 +40,26 @@ def tensor_bytes(worker):
     return sum({one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in tensors}.values())
 
 
+def remove_hooks(worker):
+    """For `collective_rpc`: as if a graph had been compiled without them."""
+    for module in worker.get_model().modules():
+        module._forward_hooks.clear()
+
+
 def install():
     from vllm import _cpu_ops
     from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
     from vllm.model_executor.layers import utils as layer_utils
     from vllm.model_executor.layers.rotary_embedding.base import RotaryEmbedding
     from vllm.platforms.cpu import CpuPlatform
-    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
+    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
     from vllm.v1.worker.worker_base import WorkerBase
 
     CPUAttentionBackendImpl.do_kv_cache_update = write_cache
     CPUAttentionBackendImpl.forward = attention
+    CPUAttentionBackend.get_supported_head_sizes = classmethod(lambda _: [])  # any
     RotaryEmbedding.forward_cpu = RotaryEmbedding.forward_native
-    WorkerBase.tensor_bytes = tensor_bytes
+    WorkerBase.tensor_bytes, WorkerBase.remove_hooks = tensor_bytes, remove_hooks
 
     def nothing(*args, **kwargs):
         return None
