@@ -21,13 +21,12 @@ def check_config(config: Any) -> None:
     """Refuse a `VllmConfig` under which a worker would not see each state once and whole."""
     check_version(version("vllm"))
     check_architecture(config.model_config.hf_config)
-    parallel, passes = config.parallel_config, config.compilation_config.pass_config
+    parallel = config.parallel_config
     context_parallel = max(parallel.prefill_context_parallel_size, parallel.decode_context_parallel_size)
     refused = {
         "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
         "--data-parallel-size": parallel.data_parallel_size > 1,
         "context parallelism": context_parallel > 1,
-        "sequence parallelism": passes.enable_sp or passes.fuse_gemm_comms,
         "--enable-batch-sharded-sampling": parallel.enable_batch_sharded_sampling,
         "micro-batches": parallel.use_ubatching,
         "--speculative-config": config.speculative_config,
