@@ -82,7 +82,7 @@ class AsyncClient:
         assert task
         self._tasks[key] = task
         try:
-            async for output in self._engine.generate({"prompt_token_ids": prompt}, _params(**options), key):
+            async for output in self._engine.generate(_input(prompt), _params(**options), key):
                 self._events.put(Tokens(key, output.outputs[0].token_ids, output.finished))
         except Exception as error:
             if self._engine.errored:
@@ -110,7 +110,7 @@ class OfflineClient:
         self._exchange: tuple[Any, ...] | None = None
 
     def submit(self, key: str, prompt: list[int], options: dict[str, Any]) -> None:
-        self._engine.add_request(key, {"prompt_token_ids": prompt}, _params(**options))
+        self._engine.add_request(key, _input(prompt), _params(**options))
 
     def abort(self, key: str, drop: bool) -> None:
         self._engine.abort_request([key])
@@ -131,6 +131,12 @@ class OfflineClient:
     def call(self, method: str, *arguments: Any) -> list[Any]:
         results: list[Any] = self._engine.collective_rpc(method, args=arguments)
         return results
+
+
+def _input(prompt: list[int]) -> Any:
+    from vllm.inputs import tokens_input
+
+    return tokens_input(prompt)
 
 
 def _params(grammar: str | None = None, **options: Any) -> Any:

@@ -57,7 +57,7 @@ def test_preempted_and_cached_requests_keep_their_confidence(client, trained):
     questions = [f"{number} " + "c" * 4 * number for number in range(8)]
     with ThreadPoolExecutor(8) as pool:
         choices = list(pool.map(lambda question: client.choice(question, max_tokens=20), questions))
-    expected = trained.answer(questions, max_new_tokens=20)
+    expected = trained.answer(list(map(user, questions)), max_new_tokens=20)
     assert client.metric("vllm:num_preemptions_total") and client.metric("vllm:prefix_cache_hits_total")
     assert [choice["message"]["content"] for choice in choices] == [answer.text for answer in expected]
     assert [choice["confidence"] for choice in choices] == roughly([answer.confidence for answer in expected])

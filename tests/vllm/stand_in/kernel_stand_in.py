@@ -47,18 +47,21 @@ def remove_hooks(worker):
 
 
 def install():
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
     from vllm import _cpu_ops
     from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
     from vllm.model_executor.layers import utils as layer_utils
     from vllm.model_executor.layers.rotary_embedding.base import RotaryEmbedding
     from vllm.platforms.cpu import CpuPlatform
     from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
+    from vllm.v1.sample.ops import topk_topp_sampler
     from vllm.v1.worker.worker_base import WorkerBase
 
     CPUAttentionBackendImpl.do_kv_cache_update = write_cache
     CPUAttentionBackendImpl.forward = attention
     CPUAttentionBackend.get_supported_head_sizes = classmethod(lambda _: [])  # any
     RotaryEmbedding.forward_cpu = RotaryEmbedding.forward_native
+    topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
     WorkerBase.tensor_bytes, WorkerBase.remove_hooks = tensor_bytes, remove_hooks
 
     def nothing(*args, **kwargs):
@@ -69,6 +72,13 @@ def install():
     layer_utils.check_cpu_sgl_kernel = nothing
     FixFunctionalizationPass.__call__ = nothing  # It looks up the C++ kernels by name.
 
+    masked_store = InterpreterBuilder.create_masked_store
+
+    def store_by_truth(builder, pointers, values, mask, *rest):
+        """The interpreter turns the mask of a grammar's kernel into integers, and then rejects it."""
+        return masked_store(builder, pointers, values, TensorHandle(mask.data != 0, mask.dtype), *rest)
+
+    InterpreterBuilder.create_masked_store = store_by_truth
     adapt_to_cpu = CpuPlatform.check_and_update_config
 
     def adapt_less(config):
