@@ -43,6 +43,8 @@ def check_config(config: Any) -> None:
         )
     if parallel.worker_extension_cls != EXTENSION:
         raise SettingError(f"The probe needs vLLM's --worker-extension-cls to be {EXTENSION}.")
+    if config.structured_outputs_config.backend != "guidance":  # xgrammar ignores our grammars' options.
+        raise SettingError("The probe needs vLLM's --structured-outputs-config.backend to be guidance.")
 
 
 class Extension:

@@ -110,6 +110,8 @@ def _start_engine(arguments: Any, taps: Mapping[str, Any]) -> AsyncClient:
 
     arguments.additional_config = {**arguments.additional_config, NAME: taps}
     arguments.worker_extension_cls = arguments.worker_extension_cls or EXTENSION
+    if arguments.structured_outputs_config.backend == "auto":
+        arguments.structured_outputs_config.backend = "guidance"
     config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)  # for the same batch sizes
     check_config(config)
     engine = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)

@@ -40,6 +40,7 @@ def engine(folder, family, **settings):
     own.save_pretrained(folder / "probe")
     config = {
         "worker_extension_cls": EXTENSION,
+        "structured_outputs_config": {"backend": "guidance"},
         "additional_config": {"i2_hf": {"probe": str(folder / "probe")}},
     }
     llm = LLM(str(folder / "model"), dtype="float32", enforce_eager=True, **config | SMALL | settings)
@@ -82,6 +83,7 @@ def test_tensor_parallelism_gives_them_too(tmp_path):
         (["--enable-lora"], "with --enable-lora.*--upstream"),
         (["-pp", "2"], "with --pipeline-parallel-size"),
         (["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}'], "with --speculative"),
+        (["--structured-outputs-config.backend", "xgrammar"], "to be guidance"),
         (["--api-key", "k"], "unrecognized arguments: --api-key"),
     ],
 )

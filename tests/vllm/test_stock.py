@@ -20,6 +20,7 @@ def client(base_folder, probe_folder):
     # The cache has room for about two requests.
     settings = flags(enforce_eager=True, max_model_len=192, num_gpu_blocks_override=8, dtype="float32")
     config = "--worker-extension-cls", EXTENSION, "--additional-config.i2_hf.probe", probe_folder
+    config += "--structured-outputs-config.backend", "guidance"
     with running("vllm", base_folder, *config, *settings) as url, Client(url) as client:
         yield client
 
