@@ -115,10 +115,15 @@ def _start_engine(arguments: Any, taps: Mapping[str, Any]) -> AsyncClient:
     config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)  # for the same batch sizes
     check_config(config)
     engine = AsyncLLMEngine.from_vllm_config(config, disable_log_stats=True)
-    atexit.register(engine.shutdown)
+    atexit.register(_shut_down, engine)
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="i2-hf vllm", daemon=True).start()
     return AsyncClient(engine, loop)
+
+
+def _shut_down(engine: Any) -> None:
+    engine.shutdown()
+    engine.shutdown = lambda: None  # Its `__del__` would call it again, and fail once Python is exiting.
 
 
 def _open(checkpoint: Checkpoint, dtype: Any, connect: Connect) -> Any:

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from i2_hf.vllm.loading import start_probe
+from i2_hf.vllm.sums import RequestSums
 from tests.serving.harness import CHAT, body, serving, wait_until
 from tests.vllm.engines import flags
 
@@ -21,11 +22,14 @@ def test_memory_is_flat_over_a_thousand_requests_of_which_some_are_dropped(long_
             assert all(pool.map(ask, range(requests)))
         wait_until(lambda: not (decoder.rows or decoder.client._tasks))
         client.choice(context="Fgh.", max_tokens=1)  # vLLM keeps the tensors of its latest step.
-        return decoder.client.call("tensor_bytes")
+        return decoder.client.call("tensor_bytes")[0]
 
     try:
         with serving(model) as client:
             before = bytes_after(40)
-            assert bytes_after(1000) == before
+            # vLLM's own buffers grow to the largest batch. One step of each dropped request is over 38,000.
+            assert bytes_after(1000) - before < 16_000
+            assert decoder.client.call("instances", RequestSums.__name__) == [0]
+            assert not (decoder._open or decoder._changed)
     finally:
         decoder.client._engine.shutdown()

@@ -40,6 +40,11 @@ def tensor_bytes(worker):
     return sum({one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in tensors}.values())
 
 
+def instances(worker, name):
+    """For `collective_rpc`: how many objects of the class called `name` the worker holds."""
+    return sum(type(one).__name__ == name for one in gc.get_objects())
+
+
 def remove_hooks(worker):
     """For `collective_rpc`: as if a graph had been compiled without them."""
     for module in worker.get_model().modules():
@@ -62,7 +67,8 @@ def install():
     CPUAttentionBackend.get_supported_head_sizes = classmethod(lambda _: [])  # any
     RotaryEmbedding.forward_cpu = RotaryEmbedding.forward_native
     topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
-    WorkerBase.tensor_bytes, WorkerBase.remove_hooks = tensor_bytes, remove_hooks
+    for method in (tensor_bytes, instances, remove_hooks):
+        setattr(WorkerBase, method.__name__, method)
 
     def nothing(*args, **kwargs):
         return None
