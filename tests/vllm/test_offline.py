@@ -30,20 +30,22 @@ QUESTIONS = [tiny.question(number) for number in range(3)]
 
 
 @contextmanager
-def engine(folder, family, **settings):
-    """An untrained probe on every layer, which any wrong state would move."""
+def engine(folder, family, layers="all", enforce_eager=True, **settings):
+    """With an untrained probe, and that probe on `transformers`."""
     from vllm import LLM
 
     for part in (tiny.language_model(family, **SETTINGS.get(family, {})), tiny.tokenizer()):
         part.save_pretrained(folder / "model")
-    own = InternalInspectorForCausalLM.from_base_model(folder / "model", tiny.tokenizer(), layers="all")
+    own = InternalInspectorForCausalLM.from_base_model(folder / "model", tiny.tokenizer(), layers=layers)
     own.save_pretrained(folder / "probe")
     config = {
         "worker_extension_cls": EXTENSION,
         "structured_outputs_config": {"backend": "guidance"},
         "additional_config": {"i2_hf": {"probe": str(folder / "probe")}},
     }
-    llm = LLM(str(folder / "model"), dtype="float32", enforce_eager=True, **config | SMALL | settings)
+    llm = LLM(
+        str(folder / "model"), dtype="float32", enforce_eager=enforce_eager, **config | SMALL | settings
+    )
     try:
         yield llm, own
     finally:
@@ -70,6 +72,12 @@ def test_each_layout_gives_the_states_of_transformers(tmp_path, family):
         llm.collective_rpc("remove_hooks")
         with pytest.raises(ModelError, match="not the model's"):
             from_llm(llm)
+
+
+def test_a_cached_graph_serves_its_own_probe_and_no_other_in_the_same_folder(tmp_path):
+    for layers in ([1], [1], [2]):
+        with engine(tmp_path, "qwen3", layers, enforce_eager=False) as (llm, own):
+            assert_same(from_llm(llm), own)
 
 
 def test_tensor_parallelism_gives_them_too(tmp_path):
