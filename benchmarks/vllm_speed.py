@@ -81,7 +81,7 @@ async def measure(url: str, passages: Sequence[str], callers: int, tokens: int) 
     async def call(client: openai.AsyncOpenAI) -> None:
         for passage in left:
             messages = [{"role": "system", "content": passage}, {"role": "user", "content": passage[-20:]}]
-            began, arrivals = time.perf_counter(), []
+            began, first = time.perf_counter(), None
             async for chunk in await client.chat.completions.create(
                 model="model",
                 messages=messages,
@@ -90,10 +90,11 @@ async def measure(url: str, passages: Sequence[str], callers: int, tokens: int) 
                 stream=True,
                 stream_options={"include_usage": True},
             ):
-                arrivals.append(time.perf_counter())
+                if first is None and chunk.choices and chunk.choices[0].delta.content:
+                    first = time.perf_counter()
                 if chunk.usage:
                     written.append(chunk.usage.completion_tokens)
-            waits.append(arrivals[0] - began)  # Both servers send their first chunk with the first token.
+            waits.append((first or time.perf_counter()) - began)
 
     async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
         start = time.perf_counter()

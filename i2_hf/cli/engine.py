@@ -28,7 +28,7 @@ class EngineOptions(ModelOptions):
         Literal["transformers", "vllm"],
         in_panel("Language model", "What runs it. With vllm, the flags of vLLM's engine are taken too."),
     ] = "transformers"
-    vllm_flags: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None
+    vllm_flags: Annotated[list[str] | None, Argument(hidden=True, metavar="VLLM_FLAGS")] = None
 
     def __post_init__(self) -> None:
         if self.vllm_flags and not self.in_vllm:

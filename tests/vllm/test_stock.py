@@ -8,7 +8,7 @@ from benchmarks.vllm_speed import running
 from i2_hf.vllm.internals import EXTENSION
 from tests import tiny
 from tests.serving.harness import Client, user
-from tests.serving.vllm_stand_in import roughly
+from tests.serving.vllm_stand_in import joined, roughly
 from tests.vllm.engines import flags, openai_client
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
@@ -62,6 +62,11 @@ def test_preempted_and_cached_requests_keep_their_confidence(client, trained):
     assert client.metric("vllm:num_preemptions_total") and client.metric("vllm:prefix_cache_hits_total")
     assert [choice["message"]["content"] for choice in choices] == [answer.text for answer in expected]
     assert [choice["confidence"] for choice in choices] == roughly([answer.confidence for answer in expected])
+
+
+def test_a_stream_ends_with_the_confidence(client, trained):
+    [answer], streamed = trained.answer(user("Who?")), joined(client.chunks())
+    assert (streamed["text"], streamed["confidence"]) == (answer.text, roughly(answer.confidence))
 
 
 def test_vllms_other_routes_stay_and_cannot_reach_the_recorder(client):
