@@ -4,18 +4,17 @@ python -m benchmarks.serving_gguf HuggingFaceTB/SmolLM2-135M-Instruct model.gguf
 """
 
 import json
-import socket
 import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import gguf
-import httpx
 import typer
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.servers import free_port, wait_until_healthy
 
 
 def write_gguf(name: str, path: Path, kind: Literal["F32", "F16", "Q8_0", "Q4_0"] = "F32") -> None:
@@ -67,26 +66,15 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any, size: int) -> None:
 @contextmanager
 def llama_server(path: Path, *options: str) -> Iterator[str]:
     """The address of a `llama-server` for this file, on loopback and one core."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     url, address = f"http://127.0.0.1:{port}", ["--host", "127.0.0.1", "--port", str(port)]
     command = ["llama-server", "--model", str(path), "--threads", "1", "--log-verbosity", "1"]
     with subprocess.Popen([*command, *address, *options]) as process:
         try:
-            deadline = time.monotonic() + 120
-            while not _is_ready(url):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError("llama-server did not start.")
-                time.sleep(0.1)
+            wait_until_healthy(process, "llama-server", url, 120)
             yield url
         finally:
             process.kill()
-
-
-def _is_ready(url: str) -> bool:
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success
-    return False
 
 
 if __name__ == "__main__":

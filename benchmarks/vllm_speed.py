@@ -5,23 +5,22 @@ Both servers stay up on the same random weights, and take turns. Flags after `--
 
 import asyncio
 import random
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Literal
 
-import httpx
 import openai
 import torch
 import typer
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
+from benchmarks.servers import free_port, wait_until_healthy
 from benchmarks.timing import spread
 from i2_hf import InternalInspectorForCausalLM, probe_path
 from i2_hf.storage.folder import SavedProbe
@@ -40,26 +39,16 @@ START_SECONDS = 900
 @contextmanager
 def running(program: str, *arguments: object) -> Iterator[str]:
     """A server of this environment, on a free port of loopback. Gives its address once it is healthy."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [Path(sys.executable).with_name(program), "serve", *arguments]
     command += ["--host", "127.0.0.1", "--port", port]
-    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + START_SECONDS
+    url = f"http://127.0.0.1:{port}"
     with subprocess.Popen(list(map(str, command)), stdout=sys.__stderr__) as process:
         try:
-            while not _is_healthy(url):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{program} did not start.")
-                time.sleep(0.5)
+            wait_until_healthy(process, program, url, START_SECONDS)
             yield url
         finally:
             process.terminate()
-
-
-def _is_healthy(url: str) -> bool:
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success
-    return False
 
 
 def save_random(folder: Path, shape: str) -> None:

@@ -3,8 +3,15 @@ import pytest
 from i2_hf import InternalInspectorForCausalLM
 from tests.browser import browser, page
 from tests.serving.harness import serving, writing
+from tests.serving.stand_in import standing_in
 
 __all__ = ["browser", "page"]
+
+
+@pytest.fixture(scope="module")
+def upstream():
+    with standing_in() as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from i2_hf.serving.settings import GateSettings, UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
 from tests.serving.harness import model_writes, serving, text_of, user
-from tests.serving.stand_in import DONE, chunk, completion, standing_in
+from tests.serving.stand_in import DONE, chunk, completion
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
 PARAMETERS = {"type": "object", "properties": {"to": {"type": "string"}}, "required": ["to"]}
@@ -57,12 +57,6 @@ def checker(checker_folder):
 
     object.__setattr__(model.scorer, "_scores", certain)
     return model
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with standing_in() as stand_in:
-        yield stand_in
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from i2_hf.serving.settings import GateSettings, UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
 from tests.serving.harness import CHAT, body, model_writes, passes_of, serving, text_of, user
-from tests.serving.stand_in import DONE, chunk, completion, event, standing_in
+from tests.serving.stand_in import DONE, chunk, completion, event
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
 GOOD, BAD, ALSO_GOOD = "Fgh jkf.", "Xyz xzx.", "Hjk ghj."
@@ -38,12 +38,6 @@ def grounding(sentence_probe_folder):
 
     model.probe.register_forward_hook(sharpen)
     return model
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with standing_in() as stand_in:
-        yield stand_in
 
 
 @pytest.fixture(scope="module")

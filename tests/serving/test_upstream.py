@@ -16,7 +16,7 @@ from i2_hf.serving.settings import UpstreamSettings
 from i2_hf.serving.turn_log import TurnLog
 from tests import tiny
 from tests.serving.harness import CHAT, body, passes_of, serving, text_of, user
-from tests.serving.stand_in import DONE, chunk, completion, event, standing_in
+from tests.serving.stand_in import DONE, chunk, completion, event
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
 TOOL_CALL = {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": {"name": "find"}}]}
@@ -28,12 +28,6 @@ def said(text):
 
 def close(value):
     return pytest.approx(value, abs=5e-5)
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with standing_in() as stand_in:
-        yield stand_in
 
 
 @pytest.fixture(scope="module")

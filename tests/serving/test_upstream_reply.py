@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from i2_hf.serving.settings import UpstreamSettings
 from i2_hf.serving.upstream_reply import UpstreamReply, events
 from tests.serving.harness import serving, user
-from tests.serving.stand_in import DONE, chunk, completion, event, standing_in
+from tests.serving.stand_in import DONE, chunk, completion, event
 
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
 PASSAGE, FIRST, SECOND = "Fgh jkf. Hjk ghj.", "Xyz 😀 xzx.", " Fgh jkf."
@@ -23,12 +23,6 @@ USAGE = event(choices=[], usage={"total_tokens": 9})
 
 def choice(delta, **fields):
     return [{"index": 0, "delta": delta, **fields}]
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    with standing_in() as stand_in:
-        yield stand_in
 
 
 @pytest.fixture(scope="module")
