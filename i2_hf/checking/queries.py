@@ -39,12 +39,14 @@ def find_checks(example: Example, text: str) -> list[Check]:
         start = answer_start(text, opened=has_thinking(text))
         answer = "" if start is None else text[start:]
         checks += [Check(claim, evidence, query) for claim, query in _text_queries(example, answer)]
+    if not example.tool_calls:
+        return checks
     asked: list[Message] = [
         {"role": "user", "content": example.question},
         {"role": "tool", "content": example.context},
     ]
+    conversation = conversation_evidence([*example.history, *asked, *example.steps], example.tools)
     for call in example.tool_calls:
-        conversation = conversation_evidence([*example.history, *asked, *example.steps], example.tools)
         checks += [Check(claim, conversation, query) for claim, query in call_queries(call, example.tools)]
     return checks
 

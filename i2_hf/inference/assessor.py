@@ -92,11 +92,13 @@ class Assessor:
         has_number = voids < Voids.CONFIDENCE
         claims = completion.parts if voids < Voids.PARTS else ()
         results = self.results(text, claims, completion.offsets(text), parts)
-        for kind, unjudged in _values(example, text).items():
-            if unjudged and not results.get(KINDS[kind].field):
-                # They have no confidence, unless a rule shows them to be wrong.
-                rows = [Scored(claim, (0, 0), 0.0 if claim.error else None, True) for claim in unjudged]
-                results[KINDS[kind].field] = KINDS[kind].results(rows)
+        if example.tool_calls and not results.get("tool_calls"):
+            called = [claim for call in example.tool_calls for claim in call_claims(call, example.tools)]
+            results["tool_calls"] = _unjudged_results(CALL, called)
+        if example.schema is not None and not results.get("fields"):
+            results["fields"] = _unjudged_results(
+                FIELD, answer_fields(final_answer(text), example.schema) or []
+            )
         return Answer(
             text=text,
             confidence=confidence if has_number else None,
@@ -227,8 +229,8 @@ class Assessor:
             yield caveats.CUT_OFF
 
 
-def _values(example: Example, text: str) -> dict[str, list[Claim]]:
-    """The claims of the reply's calls, and of the JSON that was asked for."""
-    fields = None if example.schema is None else answer_fields(final_answer(text), example.schema)
-    calls = [claim for call in example.tool_calls for claim in call_claims(call, example.tools)]
-    return {CALL: calls, FIELD: fields or []}
+def _unjudged_results(kind: str, claims: Sequence[Claim]) -> list[Any]:
+    """They have no confidence, unless a rule shows them to be wrong."""
+    return KINDS[kind].results(
+        [Scored(claim, (0, 0), 0.0 if claim.error else None, True) for claim in claims]
+    )

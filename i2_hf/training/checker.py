@@ -35,7 +35,7 @@ def train_checker(
     validation: StateDataset | None,
     args: InternalInspectorTrainingArguments,
 ) -> TrainOutput:
-    """The weights stay as they were, unless the new ones rank the `validation` rows better."""
+    """If the new weights rank the `validation` rows worse, the old ones stay."""
     checker = model.checker
     assert checker
     rows = checked_again(model, rows)
