@@ -159,6 +159,8 @@ def plain_logprob(language_model, prompt, ending):
 
 
 def trainer(model, states, folder, trainer_kwargs=None, **arguments):
+    """The stack takes five times as long, so a test that is about it asks for it."""
+    arguments = {"stack_folds": 0} | arguments
     splits = {
         "train_dataset": states["train"],
         "eval_dataset": states["validation"],

@@ -17,6 +17,7 @@ from i2_hf.cli.printing import note
 from i2_hf.data.loading import FOR_TRAINING
 from i2_hf.errors import SettingError
 from i2_hf.probe.caveats import MODEL_LABELS
+from i2_hf.report.formatting import states_added
 from i2_hf.runtime import processes
 
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ def fit(
     if processes.is_main():
         output.save(inspector, graded_rows(states))
         note(f"Its labels are in {output.out / GRADED_ANSWERS}.")
+        if stack := inspector.config.training.get("stack"):
+            note(states_added(stack))
         if not inspector.config.training["real_labels"]:
             inspector.assessor.warn_of([MODEL_LABELS])
 

@@ -28,7 +28,7 @@ from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Choose, Replay, Request, Write
 from i2_hf.claims.claim import PARTS, Completion
 from i2_hf.errors import DiskError, FormatError, NotFoundError, StorageWarning
-from i2_hf.features.trace import Features, FeatureSpec
+from i2_hf.features.trace import STATISTICS, Features, FeatureSpec
 from i2_hf.runtime.files import replacing
 from i2_hf.storage.protection import check_cache_folder
 
@@ -87,9 +87,10 @@ class StoredRow:
     spec: FeatureSpec  # what the shard holds
 
     def load(self, wanted: FeatureSpec, rows: slice = slice(None)) -> Features:
-        claims = range(self.start, self.start + self.size)[rows]
+        claims = range(self.start, self.start + (self.size if wanted.kinds else 1))[rows]
         file = _open(self.shard)
         states, statistics = (file.get_slice(name)[claims.start : claims.stop] for name in Features._fields)
+        statistics = statistics if wanted.kinds else statistics[:, : len(STATISTICS)]
         return Features(self.spec.select(states, wanted).to(torch.float32, copy=True), statistics.clone())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2_hf.claims.claim import Completion
+from i2_hf.claims.claim import Claim, Completion
 from i2_hf.collection.cache import StateCache, StoredRow
 from i2_hf.data.example import Example
 from i2_hf.errors import DataError
@@ -32,7 +32,7 @@ class Answered:
     stored: StoredRow
     group: str  # shared by the rows of one question, source or conversation
     temperature: float = 0.0
-    made_up: bool = False  # built from the references, to be trained on
+    made_up: bool = False  # added only to be trained on: built from the references, or sampled
 
     @property
     def correct(self) -> bool | None:
@@ -41,6 +41,11 @@ class Answered:
     @property
     def probability(self) -> float:
         return self.label.probability if self.label else 0.0
+
+    def with_parts(self, parts: tuple[Claim, ...]) -> Self:
+        """The same answer in other parts, which have no labels."""
+        label = self.label and replace(self.label, sentences=None)
+        return replace(self, completion=replace(self.completion, parts=parts), label=label)
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,10 @@ class StateDataset:
     def texts(self) -> list[tuple[str, str]]:
         return [(row.example.question, row.text) for row in self.rows]
 
+    @property
+    def needs_parts(self) -> bool:
+        return bool(self.spec.kinds) and any(row.example.needs_parts for row in self.rows)
+
     def pooled(self) -> Iterator[PooledAnswer]:
         return (PooledAnswer(row.completion, row.stored.load(self.spec)) for row in self.rows)
 
@@ -147,6 +156,8 @@ class StateDataset:
                 "These rows lack states that the probe reads. Call `collect_states` with this "
                 "probe: it reuses the answers, and costs one forward pass."
             )
+        if self.spec.kinds and not spec.kinds:
+            return replace(self, rows=[row.with_parts(()) for row in self.rows], spec=spec)
         return replace(self, spec=spec)
 
 

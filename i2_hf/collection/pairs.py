@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from i2_hf.collection import phrasings
-from i2_hf.collection.collector import Collector
+from i2_hf.collection.collector import Collector, Decoding
 from i2_hf.collection.dataset import Answered, StateDataset
 from i2_hf.data.example import SHORT_ANSWER
 from i2_hf.errors import ContextError
@@ -17,6 +17,7 @@ from i2_hf.labeling.sources import label_responses
 from i2_hf.modeling import InternalInspectorForCausalLM
 
 _ROWS_OF_A_PAIR, _MOST_PAIRS = 6, 500
+_SAMPLING, _ONE_SAMPLED_IN, _FEWEST_SAMPLED, _MOST_SAMPLED = Decoding(1.0, 4), 6, 50, 350
 _LONGEST_WORDS, _POOL, _CANDIDATES = 6, 5_000, 3
 
 
@@ -27,16 +28,32 @@ class Pair(NamedTuple):
 
 
 def with_pairs(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
-    """Training `rows`, and up to as many again that are made up from their references.
+    """Training `rows`, with pairs that are made up from their references, and with some samples.
 
     Only questions that the model answered rightly get a pair. Elsewhere it cannot tell the reference
     from a wrong answer, and the probe would learn that a surprising answer is a right one.
     """
-    if model.config.sentences or model.config.positions == ["prompt"] or any(r.made_up for r in rows.rows):
+    config = model.config
+    if not config.scores_whole_answers or config.positions == ["prompt"] or any(r.made_up for r in rows.rows):
         return rows
     usable = rows.where(_has_short_reference).one_per_group()
     known = usable.where(lambda row: row.correct).sample(min(_MOST_PAIRS, len(rows) // _ROWS_OF_A_PAIR))
-    return rows + worded(model, rows, _find_pairs(known, usable.sample(_POOL).rows)) if known else rows
+    if not known:
+        return rows
+    pairs = worded(model, rows, _find_pairs(known, usable.sample(_POOL).rows))
+    if any(row.temperature for row in rows.rows) or len(usable) < _FEWEST_SAMPLED * _ONE_SAMPLED_IN:
+        return rows + pairs
+    return rows + pairs + _sampled(model, usable.sample(min(_MOST_SAMPLED, len(usable) // _ONE_SAMPLED_IN)))
+
+
+def _sampled(model: InternalInspectorForCausalLM, rows: StateDataset) -> StateDataset:
+    """The model's own right and wrong answers to one question. They also show when a sample should win."""
+    made = rows.provenance
+    collector = Collector(model, made.labeler, made.cache.root, None, _SAMPLING, made.prompts)
+    answers = collector.answer(rows.examples, rows.groups, "Sampling")
+    return replace(
+        rows, rows=[replace(row, made_up=True) for row in answers if row.temperature and row.label]
+    )
 
 
 def worded(model: InternalInspectorForCausalLM, like: StateDataset, pairs: Iterable[Pair]) -> StateDataset:
@@ -45,12 +62,15 @@ def worded(model: InternalInspectorForCausalLM, like: StateDataset, pairs: Itera
     collector = Collector(model, made.labeler, made.cache.root, None, prompts=made.prompts)
     examples, groups = [], []
     for row, right, wrong in pairs:
-        question = row.example.question
-        answers = [
-            replace(row.example, response=phrasings.word(wording, question, answer), mark=mark)
-            for wording in phrasings.draw(question)
-            for answer, mark in ((right, True), (wrong, False))
-        ]
+        question, answers = row.example.question, []
+        for wording in phrasings.draw(question):
+            true, false = (phrasings.word(wording, question, answer) for answer in (right, wrong))
+            # Only the sentence in which the two differ is false.
+            at = next(
+                (at for at, (one, other) in enumerate(zip(true, false, strict=False)) if one != other), 0
+            )
+            answers.append(replace(row.example, response=true, bad_spans=()))
+            answers.append(replace(row.example, response=false, bad_spans=((at, at + 1),)))
         try:
             for example in answers:
                 collector.builder.request(example)

@@ -9,7 +9,7 @@ from i2_hf.collection.answering import scorable
 from i2_hf.collection.collector import Collector, Decoding
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.collection.pairs import with_pairs
-from i2_hf.data.example import LONG_ANSWER, STRUCTURED, Example
+from i2_hf.data.example import STRUCTURED, Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
 from i2_hf.data.splits import deal, find_groups
 from i2_hf.errors import CalibrationWarning, DataError, SettingError
@@ -64,7 +64,7 @@ def collect_states(
     data = usable_rows(labeler, load_data(dataset, FOR_TRAINING, **reading))
     data = data.for_tasks([STRUCTURED] if STRUCTURED in (model.config.prompts or ()) else [])
     plan = plan_splits(data.examples, shares, seed)
-    if any(example.task == LONG_ANSWER or example.has_structured_reference for example in data.examples):
+    if any(example.needs_parts for example in data.examples):
         read_sentences(model)
     rows = Collector(model, labeler, cache_dir, max_new_tokens, decoding).collect(data, for_training=True)
     rows = scorable(model, rows)

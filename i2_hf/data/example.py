@@ -66,6 +66,7 @@ class Example:
     schema: Json | None = None  # of the JSON that the answer is to be
     reference_calls: tuple[tuple[str, Json], ...] | None = None  # names and arguments; () if none is right
     reference_json: Any = None
+    source: str = field(default="", compare=False)  # its data set. Training holds out whole ones in turn.
 
     def __post_init__(self) -> None:
         if self.bad_spans is not None:
@@ -85,6 +86,11 @@ class Example:
     @property
     def has_structured_reference(self) -> bool:
         return self.reference_calls is not None or self.reference_json is not None
+
+    @property
+    def needs_parts(self) -> bool:
+        """Whether its answer is judged by its sentences, calls or fields."""
+        return self.task == LONG_ANSWER or self.has_structured_reference
 
     @property
     def reply(self) -> str | None:

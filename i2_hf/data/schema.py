@@ -69,7 +69,7 @@ class Schema:
         """One example, or two for a HaluEval row: its right and its hallucinated answer."""
         row = _nest(record.values, self._paths)
         example = self._graded(self._asked(row), row)
-        example = replace(example, origin=record.origin, row=record.values)
+        example = replace(example, origin=record.origin, row=record.values, source=self.columns.source)
         if "hallucinated" not in self.columns.roles:
             return [example]
         right, wrong = (values.text(self._cell(row, role)) for role in ("answer", "hallucinated"))

@@ -47,7 +47,7 @@ class FeatureSpec:
 
     def holds(self, other: "FeatureSpec") -> bool:
         within = all(set(wanted) <= set(held) for held, wanted in self._axes(other))
-        return within and self.kinds == other.kinds
+        return within and set(other.kinds) <= set(self.kinds)
 
     def select(self, states: Tensor, other: "FeatureSpec") -> Tensor:
         """Cut `states` (..., positions, layers, state types, hidden) down to those of `other`."""

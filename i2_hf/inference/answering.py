@@ -24,7 +24,7 @@ class Answerer:
     assessor: Assessor
 
     def answer(self, examples: Sequence[Example], samples: int = 0, seed: int = 0) -> list[Answer]:
-        """With `samples`, each is the most confident of the greedy answer and that many sampled ones."""
+        """With `samples`, each is the best of the greedy answer and that many sampled ones."""
         if isinstance(samples, bool) or not isinstance(samples, int) or samples < 0:
             raise SettingError(f"samples is a whole number of at least 0, got {samples!r}.")
         groups = [self.builder.requests(e, [None, *self.samplings(e, samples, seed)]) for e in examples]
@@ -36,7 +36,7 @@ class Answerer:
             replies = [self.reply(*asked[index], pooled) for index, pooled in batch.items()]
             found |= zip(batch, self.assessor.answers(replies), strict=True)
         in_order = (found[index] for index in range(len(asked)))
-        answers = [best_of([next(in_order) for _ in group], self.assessor.scorer) for group in groups]
+        answers = [best_of([next(in_order) for _ in group], self.assessor.scorer)[1] for group in groups]
         self.assessor.warn(answers)
         return answers
 

@@ -117,11 +117,13 @@ class Assessor:
         self, text: str, claims: Sequence[Claim], offsets: Sequence[Span], scores: ClaimScores
     ) -> dict[str, Any]:
         """For each kind of part, its field of an `Answer`."""
-        scored: dict[str, list[Scored]] = {kind: [] for kind in feature_spec(self.scorer.config).kinds}
+        config = self.scorer.config
+        kinds = judged_kinds(config) if config.whole_answers else feature_spec(config).kinds
+        scored: dict[str, list[Scored]] = {kind: [] for kind in kinds}
         rows = zip(claims, offsets, scores.confidence.tolist(), scores.flagged.tolist(), strict=False)
         for claim, (start, end), confidence, flagged in rows:
             shown = claim._replace(text=text[start:end]) if claim.kind == SENTENCE else claim
-            if claim.kind in judged_kinds(self.scorer.config):
+            if claim.kind in judged_kinds(config):
                 scored[claim.kind].append(Scored(shown, (start, end), confidence, flagged))
         return {KINDS[kind].field: KINDS[kind].results(parts) for kind, parts in scored.items()}
 
@@ -181,7 +183,8 @@ class Assessor:
 
     def is_too_long(self, tokens: int) -> bool:
         config = self.scorer.config
-        longest = config.training and not config.sentences and config.training["longest_answer"]
+        by_parts = bool(judged_kinds(config)) if config.whole_answers else config.sentences
+        longest = config.training and not by_parts and config.training["longest_answer"]
         return bool(longest and tokens > longest + max(_LENGTH_MARGIN, longest // 4))
 
     def warn(self, answers: Sequence[Answer]) -> None:
@@ -213,6 +216,8 @@ class Assessor:
         if reason and reason is not caveats.NO_EVIDENCE:  # That one is among the prompt's.
             yield reason
         kinds, judged = {part.kind for part in completion.parts}, judged_kinds(self.scorer.config)
+        if self.scorer.config.scores_whole(completion.parts):
+            judged = (*judged, SENTENCE)
         is_json = example.is_structured and example.schema is not None and not example.tool_calls
         if not reason and example.tool_calls and CALL not in kinds:  # They could not be replayed.
             yield caveats.TOOL_CALL

@@ -92,7 +92,7 @@ class RequestBuilder:
 
     def chooses(self, task: str) -> bool:
         """Whether the answer is the likeliest option, and is not written."""
-        return self.prompter(task).prompt.choose_by == "likelihood" and not self.config.sentences
+        return self.prompter(task).prompt.choose_by == "likelihood" and self.config.scores_whole_answers
 
     def request(self, example: Example) -> Request:
         if self.config.checker and example.response is not None:  # The writer has nothing to read.
@@ -183,8 +183,9 @@ class RequestBuilder:
     def _prompt(self, task: str) -> Prompt:
         if task in self._prompts:
             return Prompt(**self._prompts[task])
-        small = self.reader.model.num_parameters() < _LETTERS_FROM_PARAMETERS and not self.config.sentences
-        settings = {"choose_by": "likelihood" if small else "letter", **(self.config.prompt or {})}
+        small = self.reader.model.num_parameters() < _LETTERS_FROM_PARAMETERS
+        choose_by = "likelihood" if small and self.config.scores_whole_answers else "letter"
+        settings = {"choose_by": choose_by, **(self.config.prompt or {})}
         prompt = default_prompt(task, base_template(self.tokenizer), **settings)
         if "max_new_tokens" not in settings and Prompter(prompt, self.tokenizer).thinks(Example("?")):
             return replace(prompt, max_new_tokens=prompt.max_new_tokens + THINKING_TOKENS)

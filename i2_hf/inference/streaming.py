@@ -10,7 +10,7 @@ from threading import Event
 
 import numpy as np
 
-from i2_hf.claims.claim import CALL, FIELD, SENTENCE, Completion
+from i2_hf.claims.claim import SENTENCE, Completion
 from i2_hf.claims.fields import may_become_json
 from i2_hf.claims.sentences import Sentence, split_sentences
 from i2_hf.data.example import Example
@@ -42,8 +42,7 @@ class AnswerStream:
         self._example = example
         self._spec = feature_spec(assessor.scorer.config)
         self._has_numbers = voided(assessor.prompt_caveats(example)) < Voids.PARTS
-        if self._spec.kinds and SENTENCE not in judged_kinds(assessor.scorer.config):
-            self._has_numbers = False
+        self._has_sentences = SENTENCE in judged_kinds(assessor.scorer.config)
         self._picked: tuple[Completion, str, int] | None = None  # the answer, its text, and its settled parts
         self._text, self._tokens, self._confidence = "", 0, math.nan  # as sent so far
         self._scores = np.zeros((0, 2))  # the logit and the confidence of each part that has been sent
@@ -89,24 +88,24 @@ class AnswerStream:
         self._confidence, sent = math.nan, len(self._scores)
         if self._assessor.checker:
             return Progress(new_text, None, self._checked(text, settled) if settled > sent else [])
-        unsent = answer.parts[sent:] if self._spec.kinds else answer.claims * running
+        is_whole = self._scorer.config.scores_whole_answers
+        unsent = answer.parts[sent : settled if is_whole else None] if self._has_sentences else ()
         # A part with a prompt of its own is read once the answer is whole, and those after it wait.
-        claims = list(
-            takewhile(lambda claim: claim.prompt is None and claim.kind not in (FIELD, CALL), unsent)
-        )
+        parts = list(takewhile(lambda claim: claim.prompt is None and claim.kind == SENTENCE, unsent))
+        claims = [*parts, answer.claims[0]] if is_whole and running else parts
         has_numbers = self._has_numbers and not self._assessor.is_too_long(len(answer.content))
+        if not (has_numbers and claims and (trace := accumulator.trace(answer))):
+            return Progress(new_text, None)
+        scores = self._scorer.score_claims(claims, trace.pool(self._spec, claims))
+        known = np.vstack([self._scores, np.column_stack([scores.logit, scores.confidence])])
         sentences: list[Sentence] = []
-        known = self._scores
-        if has_numbers and claims and (trace := accumulator.trace(answer)):
-            scores = self._scorer.score_claims(claims, trace.pool(self._spec, claims))
-            known = np.vstack([known, np.column_stack([scores.logit, scores.confidence])])
-            if ended := claims[: max(0, settled - sent)]:
-                offsets = accumulator.completion().offsets(accumulator.transcript.answer)[sent:]
-                sentences = self._assessor.results(text, ended, offsets, scores)["sentences"]
-                self._scores = known[: sent + len(ended)]
-        if not (running and has_numbers and len(known) == sent + len(unsent)):
+        if ended := parts[: max(0, settled - sent)]:
+            offsets = accumulator.completion().offsets(accumulator.transcript.answer)[sent:]
+            sentences = self._assessor.results(text, ended, offsets, scores)["sentences"]
+            self._scores = known[: sent + len(ended)]
+        if not running or not (is_whole or len(parts) == len(unsent)):
             return Progress(new_text, None, sentences)
-        self._confidence = self._scorer.combine(*known.T)[1] if self._spec.kinds else float(known[0, 1])
+        self._confidence = float(known[-1, 1]) if is_whole else self._scorer.combine(*known.T)[1]
         return Progress(new_text, self._confidence, sentences)
 
     def _checked(self, text: str, settled: int) -> list[Sentence]:

@@ -149,7 +149,7 @@ class TokenCall:
         if self._assessor.scorer.config.abstention:
             fields["abstained"] = torch.tensor([answer.abstained for answer in answers], device=device)
             fields["certified"] = torch.tensor([answer.certified for answer in answers], device=device)
-        if self._reader.spec.kinds:
+        if any(answer.sentences is not None for answer in answers):
             texts = [self._tokenizer.decode(ids, skip_special_tokens=True) for ids in written]
             fields["sentences"] = [
                 relocated(a.sentences or [], text) for a, text in zip(answers, texts, strict=True)

@@ -200,7 +200,7 @@ def _named_probes(
             name = f"./{probe}" if str(probe) in known_names() else str(probe)
             base_model = None if SavedProbe(probe).config().checker else model.language_model
             probe = InternalInspectorForCausalLM.from_pretrained(probe, base_model)
-        if probe.config.sentences != long_answers:
+        if not (probe.config.sentences if long_answers else probe.config.scores_whole_answers):
             unit, kind = ("whole answers", "long") if long_answers else ("sentences", "short")
             raise DataError(f"{name} is a probe for {unit}, and this data has {kind} answers. Leave it out.")
         named[name] = probe

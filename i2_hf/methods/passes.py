@@ -35,7 +35,7 @@ def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> Stat
     if model.checker:
         return checked_again(model, rows)
     spec = model.reader.spec
-    if spec.kinds != rows.spec.kinds:
+    if (rows.needs_parts and not spec.kinds) or not (rows.spec.kinds or model.config.scores_whole_answers):
         kinds = {True: "sentences", False: "whole answers"}
         raise DataError(
             f"The probe is for {kinds[bool(spec.kinds)]}, and these rows were collected for "
@@ -43,10 +43,16 @@ def with_states(model: InternalInspectorForCausalLM, rows: StateDataset) -> Stat
         )
     if all(row.stored.spec.holds(spec) for row in rows.rows):
         return rows.reading(spec)
-    builder = builder_of(model, rows)
-    requests = [replay_of(builder.request(row.example), row.completion) for row in rows.rows]
+    builder, answers = builder_of(model, rows), rows.rows
+    asked = [builder.request(row.example) for row in answers]
+    if spec.kinds != rows.spec.kinds:
+        answers = [
+            row.with_parts(builder.stops.with_parts(request.prompt, row.with_parts(()).completion).parts)
+            for row, request in zip(answers, asked, strict=True)
+        ]
+    requests = [replay_of(request, row.completion) for row, request in zip(answers, asked, strict=True)]
     results = CachedBackend(rows.provenance.cache, builder.reader, "Reading").store(requests)
-    filled = [replace(row, stored=stored) for row, (_, stored) in zip(rows.rows, results, strict=True)]
+    filled = [replace(row, stored=stored) for row, (_, stored) in zip(answers, results, strict=True)]
     return replace(rows, rows=filled, spec=spec)
 
 

@@ -72,7 +72,7 @@ class TrainedProbe(ProbeMethod):
     def train(self, splits: Splits) -> None:
         if self.inspector.config.training:
             del self.inspector
-        if splits["train"].spec.kinds:
+        if splits["train"].needs_parts:
             read_sentences(self.inspector)
         readable = {name: with_states(self.inspector, rows) for name, rows in splits.items()}
         train_quietly(self.inspector, readable, **self._arguments)

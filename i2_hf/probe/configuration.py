@@ -1,11 +1,12 @@
 """Everything about a probe except its weights."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from i2_hf.claims.claim import PARTS, SENTENCE
+from i2_hf.claims.claim import PARTS, SENTENCE, Claim
 from i2_hf.data.example import MULTIPLE_CHOICE
 from i2_hf.errors import FormatError, ModelError, SettingError
 from i2_hf.features.trace import POSITIONS, STATE_TYPES, FeatureSpec
@@ -62,6 +63,8 @@ class InternalInspectorConfig(PreTrainedConfig):
         prompt: your own `system`, `template`, `examples`, `chat_template_kwargs`,
             `max_new_tokens`, `stop_strings` or `choose_by`, in place of each task's default.
         sentences: whether each sentence gets a confidence. Data for long answers turns it on.
+        whole_answers: beside `sentences`, an answer in text is also scored as a whole. Without it, an
+            answer's confidence comes from those of its sentences.
         logprob_weight: gives the answer's log-probability a fixed say, which training cannot unlearn.
         length_power: scales `answer_mean` by this power of the answer's length, so that a chatty
             wording dilutes the claim in it less.
@@ -101,6 +104,7 @@ class InternalInspectorConfig(PreTrainedConfig):
     logprob_weight: float = 0.0
     length_power: float = 0.0
     checker: CheckerSettings | None = None
+    whole_answers: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
         if not isinstance(self.format_version, int) or self.format_version > FORMAT_VERSION:
@@ -145,6 +149,14 @@ class InternalInspectorConfig(PreTrainedConfig):
         return self.checker["writer"] if self.checker else None
 
     @property
+    def scores_whole_answers(self) -> bool:
+        return self.whole_answers or not self.sentences
+
+    def scores_whole(self, parts: Sequence[Claim]) -> bool:
+        # Otherwise the answer's score is made of its parts' scores.
+        return self.scores_whole_answers and all(part.kind == SENTENCE for part in parts)
+
+    @property
     def state_shape(self) -> tuple[int, int, int, int]:
         """Of one row's states as the encoder gets them: (positions, layers, state types, hidden)."""
         if not self.language_model:
@@ -182,10 +194,8 @@ def with_preset(preset: str = "default", **settings: Any) -> dict[str, Any]:
 def settings_of(config: InternalInspectorConfig) -> dict[str, Any]:
     """What a user can set, to make another probe like this one."""
     names = list(InternalInspectorConfig.__annotations__)
-    return {
-        name: getattr(config, name)
-        for name in [*names[: names.index("prompt") + 1], "sentences", "logprob_weight", "length_power"]
-    }
+    later = ["sentences", "whole_answers", "logprob_weight", "length_power"]
+    return {name: getattr(config, name) for name in [*names[: names.index("prompt") + 1], *later]}
 
 
 def _some_of(name: str, given: Any, allowed: tuple[str, ...]) -> list[str]:

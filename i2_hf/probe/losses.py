@@ -1,11 +1,14 @@
 """The training loss: contrastive on the embeddings, plus cross-entropy on the logits."""
 
+from collections.abc import Callable, Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 from i2_hf.probe.configuration import InternalInspectorConfig
 
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor | Mapping[str, Tensor]]
 _EXCLUDED = -1e9  # Finite, so that a row with nothing left in it still has finite gradients.
 
 

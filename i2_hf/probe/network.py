@@ -18,7 +18,7 @@ from i2_hf.probe.no_states import NoStates
 # Standard deviations. Past this a value is an outlier, and should not decide a confidence alone.
 _CLIP = 6.0
 # On a statistic's size, which grows as an answer gets less likely or strays from its passages.
-_FIRST_WEIGHT = -0.5
+FIRST_WEIGHT = -0.5
 _USUAL_LENGTH, _LONGEST = 8, 64  # tokens, for `length_power`
 
 
@@ -62,8 +62,10 @@ class Probe(nn.Module):
         statistics = PART_STATISTICS if config.sentences else STATISTICS
         self.statistic_scaler = Standardizer(len(statistics))
         self.encoder = find_encoder(config.encoder)(config)
-        self.unread_statistics = 0 if config.token_statistics else len(STATISTICS)
-        width, read = _output_width(self.encoder, shape), statistics[self.unread_statistics :]
+        # A whole answer has no word overlap, and must score as its only sentence does.
+        end = len(STATISTICS if config.whole_answers else statistics)
+        self.read_statistics = slice(0 if config.token_statistics else len(STATISTICS), end)
+        width, read = _output_width(self.encoder, shape), statistics[self.read_statistics]
         self.head = _mlp(width + len(read), config.dropout) if config.head == "mlp" else _linear(width, read)
         self.familiarity = Familiarity(shape[-1])
         self.forecast = Forecast(math.prod(shape[1:]))
@@ -75,7 +77,7 @@ class Probe(nn.Module):
             length = features.statistic("length").to(states).clamp(1, _LONGEST) / _USUAL_LENGTH
             states[:, -1] *= length.pow(self.length_power)[:, None, None, None]
         embeddings = self.encoder(states[:, -self.encoded_positions :])
-        inputs = torch.cat([embeddings, statistics[:, self.unread_statistics :]], 1)
+        inputs = torch.cat([embeddings, statistics[:, self.read_statistics]], 1)
         logits = self.head(inputs)[:, 0]
         if self.logprob_weight:
             logits = logits - self.logprob_weight * statistics[:, STATISTICS.index("logprob_sum")]
@@ -114,7 +116,7 @@ def _linear(embedding: int, statistics: Sequence[str]) -> nn.Module:
     """
     baseline = "absent_words" if "absent_words" in statistics else "logprob_sum"
     from_embedding = (-1) ** torch.arange(embedding) / math.sqrt(embedding)
-    from_statistics = torch.tensor([_FIRST_WEIGHT * (name == baseline) for name in statistics])
+    from_statistics = torch.tensor([FIRST_WEIGHT * (name == baseline) for name in statistics])
     head = nn.Linear(embedding + len(statistics), 1)
     head.weight.data[0] = torch.cat([from_embedding, from_statistics])
     nn.init.zeros_(head.bias)

@@ -25,9 +25,12 @@ class Scaling(TypedDict):
     x: NotRequired[list[float]]
     y: NotRequired[list[float]]
     weight: NotRequired[float]
+    margin: NotRequired[
+        float
+    ]  # for "best_of": by how much, in log-odds, a sample must lead the greedy answer
 
 
-# By what they scale: "probe" for the whole answer, each kind of part, "forecast", and each rival.
+# By what they scale: see `Scorer.scaling`.
 Calibration = dict[str, Scaling]
 
 
@@ -46,6 +49,16 @@ class Abstention(TypedDict):
     kinds: NotRequired[list[str]]  # of the claims among them
 
 
+class Stack(TypedDict):
+    """What the states added to the token statistics, on training rows that were held out in turn."""
+
+    held_out: Literal["sources", "topics"]
+    states_weight: float  # 1 leaves them the say that training gave them
+    pair_weight: float  # of a made-up answer in the stack, where one of the model's own has 1
+    auroc: float
+    auroc_without_states: float
+
+
 class Training(TypedDict):
     """What the probe was made for."""
 
@@ -62,6 +75,7 @@ class Training(TypedDict):
     temperatures: list[float]  # the lowest and the highest
     longest_answer: int | None  # in tokens
     kinds: NotRequired[list[str]]  # of the parts that it was trained on; without it, sentences
+    stack: NotRequired[Stack]
     missing_states: dict[str, list[int]]  # by state type, the layers that have none to read
 
 

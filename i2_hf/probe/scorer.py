@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy.special import logit as log_odds
 from torch import Tensor
 
-from i2_hf.claims.claim import ANSWER, PARTS, SENTENCE, Claim
+from i2_hf.claims.claim import ANSWER, CALL, FIELD, SENTENCE, Claim
 from i2_hf.errors import ModelError
 from i2_hf.features.trace import NOT_FINITE, PART_STATISTICS, Features, PooledAnswer, concatenate
 from i2_hf.metrics.scores import Bools, Floats
 from i2_hf.probe.calibration import apply_scaling
-from i2_hf.probe.configuration import InternalInspectorConfig, feature_spec
+from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.network import Probe, all_right
 from i2_hf.probe.record import Scaling
 
@@ -24,6 +24,14 @@ EMPTY_SCORE = -1e9
 FLAGGED_BELOW = 0.5  # until a threshold is certified
 _COURTESY_SCORE = 6.0  # about as sure as a checker gets
 _BATCH_ROWS = 64
+COMBINED = "combined"  # the scaling of an answer whose score is made of those of its parts
+# The scalings that serve a kind of claim: the first that the probe has.
+_SCALINGS = {
+    ANSWER: ["probe"],
+    COMBINED: [COMBINED, "probe"],
+    CALL: [CALL, SENTENCE],
+    FIELD: [CALL, SENTENCE],
+}
 
 
 class ClaimScores(NamedTuple):
@@ -76,11 +84,15 @@ class Scorer:
         is_answer = np.array([claim.kind == ANSWER for claim in claims])
         whole, starts = scores.rows(is_answer), np.flatnonzero(is_answer).tolist()
         parts = [scores.rows(slice(a + 1, b)) for a, b in zip(starts, [*starts[1:], None], strict=True)]
-        logit, confidence, flagged = whole.logit, whole.confidence, whole.flagged
-        if feature_spec(self.config).kinds:
-            logit, confidence = np.array([self.combine(own.logit, own.confidence) for own in parts]).T
-            flagged = np.array([own.flagged.any() or not own.flagged.size for own in parts])
-        abstained = flagged if self.config.abstention else None
+        logit, confidence = whole.logit, whole.confidence
+        for number, (start, own) in enumerate(zip(starts, parts, strict=True)):
+            if not self.config.scores_whole(claims[start + 1 : start + 1 + len(own.logit)]):
+                logit[number], confidence[number] = self.combine(own.logit, own.confidence)
+        abstained = None
+        if threshold := self.config.abstention:
+            abstained = logit <= threshold["logit"]
+            if threshold.get("sentences"):
+                abstained = np.array([own.flagged.any() or not own.flagged.size for own in parts])
         return Confidences(logit, confidence, abstained, whole.novelty, whole.statistics, parts)
 
     def score_claims(self, claims: Sequence[Claim], features: Features) -> ClaimScores:
@@ -92,11 +104,11 @@ class Scorer:
             return EMPTY_SCORE, 0.0
         logit = all_right(torch.tensor(logits), torch.zeros(len(logits), dtype=torch.long), 1).numpy()
         # An answer is no likelier to be right than its weakest part.
-        return float(logit[0]), float(min(self._calibrated(ANSWER, logit)[0], confidences.min()))
+        return float(logit[0]), float(min(self._calibrated(COMBINED, logit)[0], confidences.min()))
 
     def rank(self, confidences: Confidences) -> Floats:
         """Orders the answers as their confidence does, and does not round to 0 or 1."""
-        if not feature_spec(self.config).kinds:
+        if not self.config.sentences:
             return confidences.logit
         return np.asarray(log_odds(confidences.confidence.clip(1e-30, 1 - 1e-9)))
 
@@ -106,16 +118,20 @@ class Scorer:
         return concatenate(probe.forecast(probe.standardize(f)).cpu() for f in prompts).double().numpy()
 
     def scaling(self, name: str) -> Scaling | None:
-        """Of a kind of claim, of the forecast, or of a rival. All kinds of part share one."""
-        if name in PARTS:
-            name = SENTENCE
-        return (self.config.calibration or {}).get("probe" if name == ANSWER else name)
+        """Of a kind of claim, of the forecast, of the best of several answers, or of a rival."""
+        calibration = self.config.calibration or {}
+        return next((calibration[one] for one in _SCALINGS.get(name, [name]) if one in calibration), None)
+
+    def scaled_as(self, claim: Claim) -> str:
+        """An answer of one sentence must not have two numbers, so a first sentence is scaled as an answer."""
+        is_first = claim.kind == SENTENCE and claim.start == 0
+        return ANSWER if is_first and self.config.whole_answers else claim.kind
 
     def _calibrated(self, kind: str, logit: Floats) -> Floats:
         return apply_scaling(self.scaling(kind), logit).astype(np.float32).astype(float)
 
     def _scores(self, table: Floats, claims: Sequence[Claim]) -> ClaimScores:
-        kinds = np.array([claim.kind for claim in claims])
+        kinds = np.array(list(map(self.scaled_as, claims)))
         is_empty = np.array([claim.start == claim.end for claim in claims])
         logit, confidence = np.where(is_empty, EMPTY_SCORE, table[:, 0]), np.zeros(len(table))
         logit[[claim.is_courtesy for claim in claims]] = _COURTESY_SCORE

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from i2_hf.metrics.result_types import Counts, Estimates, Figure, Reliability, Results, SentenceResults
 
 if TYPE_CHECKING:  # `i2_hf.probe` imports transformers.
-    from i2_hf.probe.record import Abstention, Training
+    from i2_hf.probe.configuration import InternalInspectorConfig
+    from i2_hf.probe.record import Abstention, Stack, Training
 
 PROBE, BASELINE = "Probe", "LM's own probability"
 RIVALS = {
@@ -29,6 +30,7 @@ _FIGURES: dict[Figure, str] = {
     "brier": "Brier score ↓",
     "confident_errors": "Wrong answers above 0.8 ↓",
 }
+_NOTICEABLE = 0.0005  # of AUROC, at three decimals
 _TARGETS = {
     "truth": "is right",
     "support": "is supported by the passages that it was given, whether or not it is true",
@@ -153,15 +155,28 @@ def guarantee(abstention: Abstention) -> str:
     )
 
 
-def meaning(training: Training, sentences: bool) -> str:
-    """What the probe's number is the chance of."""
-    target = _TARGETS[training["target"]]
-    said = f"The confidence is the chance that {'a sentence' if sentences else 'an answer'} {target}."
-    if sentences:
+def meaning(config: InternalInspectorConfig) -> str:
+    """What the number of a trained probe is the chance of."""
+    training, unit = config.training, "an answer" if config.scores_whole_answers else "a sentence"
+    assert training
+    said = f"The confidence is the chance that {unit} {_TARGETS[training['target']]}."
+    if not config.scores_whole_answers:
         said += " A whole answer's confidence is the chance that none of its sentences is bad."
+    elif "sentence" in training.get("kinds", ()):
+        said += " Each sentence has its own, so a right answer can hold a doubtful remark."
     if not training["real_labels"]:
         said += " The answers that calibrated it are model-labelled, so it has no risk guarantee."
     return said
+
+
+def states_added(stack: Stack) -> str:
+    gain = stack["auroc"] - stack["auroc_without_states"]
+    verdict = f"added {gain:.3f} to that" if gain >= _NOTICEABLE else "added nothing to that"
+    return (
+        f"On training {stack['held_out']} that were held out in turn, the token statistics alone had an "
+        f"AUROC of {stack['auroc_without_states']:.3f}. The states {verdict}, so they get "
+        f"{stack['states_weight']:.0%} of the say that training gave them."
+    )
 
 
 def label_sources(training: Training) -> str:

@@ -73,7 +73,7 @@ def write_report(
         config=config,
         part=part,
         model=formatting.model_name(config.base_model_name_or_path),
-        meaning=config.training and formatting.meaning(config.training, config.sentences),
+        meaning=config.training and formatting.meaning(config),
         data=", ".join(data_names),
         levels=list(zip(plots, formatting.sections(results, config.abstention), plots.values(), strict=True)),
         breakdown=by and formatting.breakdown(by["column"], by["groups"], results),
@@ -87,7 +87,7 @@ def write_report(
 def _flagged(answers: Outcomes, rows: Sequence[Listed], config: "InternalInspectorConfig") -> Bools:
     if answers.abstained is not None:
         return answers.abstained
-    if config.sentences:
+    if not config.scores_whole_answers:
         return np.array([row.flagged for row in rows])
     return answers.confidence < 0.5
 

@@ -74,9 +74,9 @@ class Completions:
             updates = self._with_checked_calls(turn, updates)
         if body.samples:
             last = sorted([update async for update in updates], key=lambda update: update.number)
-            best = best_of([one.answer for one in last if one.answer], parser.assessor.scorer)
-            winner = max(last, key=lambda update: (update.answer and update.answer.confidence) or 0)
-            yield winner._replace(number=0, answer=best)
+            last = [update for update in last if update.answer]
+            number, best = best_of([one.answer for one in last if one.answer], parser.assessor.scorer)
+            yield last[number]._replace(number=0, answer=best)
         else:
             async for update in updates:
                 yield update

@@ -70,6 +70,12 @@ class Gate:
                     answer = replace(answer, certified=False, warnings=(*answer.warnings, _RETRIED))
                 update = update._replace(text=answer.text, sentences=answer.sentences or [], answer=answer)
                 passed = _Sieve(self.is_flagged).sift(update)
+                # Sentences that may each be true can still be no right answer to the question.
+                is_doubted = answer.target == "truth" and answer.sentences and self.is_flagged(answer)
+                if is_doubted and answer.confidence is not None and not passed.held_back:
+                    passed = passed._replace(
+                        held_back=[HeldBack("answer", 0, None, answer.confidence, "flagged")]
+                    )
                 self.recorder.add(turn, update, passed.held_back or ())
                 if not passed.held_back:
                     yield passed._replace(held_back=before)

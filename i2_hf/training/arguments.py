@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
+from i2_hf.errors import SettingError
 from i2_hf.probe.abstention import check_guarantee
 from i2_hf.runtime import processes
 
@@ -22,6 +23,8 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     Args:
         max_risk: set a threshold so that at most this share of the shown answers is wrong.
         risk_probability: the probability with which that must hold.
+        stack_folds: how many copies of the probe are trained, each without some sources or topics, to
+            decide how much say the states get beside the token statistics. 0 leaves that to training.
         adapter_learning_rate: for a checker, which trains through its reader and uses no other rate.
             By default 3e-4 for a new one, and 1e-4 for one that is trained onward.
         adapter_epochs: for a checker, how often it goes through the rows.
@@ -31,6 +34,7 @@ class InternalInspectorTrainingArguments(TrainingArguments):
     risk_probability: float = 0.95
     adapter_learning_rate: float | None = None
     adapter_epochs: int = 1
+    stack_folds: int = 4
 
     learning_rate: float = 1e-3
     weight_decay: float = 0.1
@@ -54,6 +58,8 @@ class InternalInspectorTrainingArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         check_guarantee(self.max_risk, self.risk_probability)
+        if self.stack_folds < 2 and self.stack_folds != 0:
+            raise SettingError(f"stack_folds is 0, or at least 2; got {self.stack_folds}.")
         by_steps = self.eval_strategy == "steps"
         self.save_strategy = self.save_strategy or ("steps" if by_steps else "epoch")
         eval_steps = self.eval_steps or self.logging_steps

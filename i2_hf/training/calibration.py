@@ -1,27 +1,31 @@
 """What is fitted after the gradient steps: the side readers, the scalings and the threshold."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
-from i2_hf.claims.claim import SENTENCE
+from i2_hf.claims.claim import ANSWER, CALL, FIELD, SENTENCE
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.errors import DataError, GuaranteeError
 from i2_hf.features.trace import concatenate
-from i2_hf.inference.best_of import winner_logit
 from i2_hf.metrics.scores import Floats
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.abstention import Certificate, certify, certify_sentences
 from i2_hf.probe.calibration import apply_scaling, fit_scaling
+from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.record import Abstention, Calibration
-from i2_hf.probe.scorer import EMPTY_SCORE, Confidences
+from i2_hf.probe.scorer import COMBINED, EMPTY_SCORE, Confidences
+from i2_hf.training.best_of import fit_best_of
 from i2_hf.training.recording import certified_prompts, record_calibration
 from i2_hf.training.results import rival_scores
+from i2_hf.training.stacking import Stacked
 
 # These fits hold their rows in memory, and gain little from more.
 _FORECAST_ROWS, _FAMILIARITY_ROWS, _NO_STATES_ROWS = 4_000, 1_500, 20_000
-_FEWEST_GROUPS, _FEWEST_WINNERS = 50, 50
+_FEWEST_GROUPS = 50
+_OWN_SCALINGS = ("probe", COMBINED, SENTENCE, CALL)
 _PLAIN_SHARE = 0.9  # of answers without thinking, for a forecast. A stray marker in a sample is no thinking.
 
 
@@ -51,34 +55,64 @@ def fit_calibration(model: InternalInspectorForCausalLM, rows: StateDataset) -> 
         raise DataError("Every answer among the calibration rows is empty.")
     scored, labels = model.scorer.score(rows.pooled()), rows.probabilities
     method = config.calibration_method
-    calibration: Calibration = {"probe": fit_scaling(scored.logit, labels, method)}
+    # Rows of one kind say nothing against the scaling of another.
+    calibration = {name: old for name, old in (config.calibration or {}).items() if name in _OWN_SCALINGS}
+    calibration |= _fit_scalings(_scaled_claims(model, rows, scored), method)
+    calibration.setdefault("probe", fit_scaling(scored.logit, labels, method))
     for name, score in rival_scores(model, scored, rows).items():
         calibration[name] = fit_scaling(score, labels)
-    if pairs := labelled_sentences(rows, scored):
-        logits, sentence_labels = map(np.concatenate, zip(*pairs, strict=True))
-        calibration[SENTENCE] = fit_scaling(logits, sentence_labels, method)
-    elif earlier := model.scorer.scaling(SENTENCE):  # Marks on whole answers say nothing against it.
-        calibration[SENTENCE] = earlier
     # After a thinking section the "prompt" states are those at its end, which no forecast has.
     plain = rows.where(lambda row: not row.completion.start)
     if len(plain) >= _PLAIN_SHARE * len(rows) and not model.checker:
         logits = model.scorer.forecast_logits(plain.batches())
         calibration["forecast"] = fit_scaling(logits, plain.probabilities)
     config.calibration = calibration
-    _fit_best_of(model, rows)
+    if any(row.temperature for row in rows.rows):
+        fit_best_of(model, rows.rows, model.scorer.score(rows.pooled()).confidence)
     record_calibration(model, rows)
 
 
-def _fit_best_of(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
-    """The scaling of the most confident of a question's answers, where enough questions have samples."""
-    rows, by_question = rows.where(lambda row: row.example.response is None), defaultdict(list)
-    for index, example in enumerate(rows.examples):
-        by_question[example.identity, example.system].append(index)
-    if len(groups := [group for group in by_question.values() if len(group) > 1]) >= _FEWEST_WINNERS:
-        confidence = model.scorer.score(rows.pooled()).confidence
-        logits = np.array([winner_logit(confidence[group].tolist()) for group in groups])
-        winners = [group[confidence[group].argmax()] for group in groups]
-        model.config.calibration["best_of"] = fit_scaling(logits, rows.probabilities[winners])
+def fit_to_held_out(model: InternalInspectorForCausalLM, stacked: Stacked) -> None:
+    """A probe of several sources will meet new ones, so it is calibrated on sources that were held out."""
+    config = model.config
+    own = [(t, logit) for t, logit in zip(stacked.targets, stacked.logits, strict=True) if not t.row.made_up]
+    if stacked.record["held_out"] == "sources":
+        claims = ((_scaling_name(config, str(t.kind)), logit, t.label) for t, logit in own)
+        config.calibration |= _fit_scalings(claims, config.calibration_method)
+    answers = np.array([target.kind == ANSWER for target in stacked.targets])
+    confidence = apply_scaling(model.scorer.scaling(ANSWER), stacked.logits[answers])
+    fit_best_of(model, [target.row for target in stacked.targets if target.kind == ANSWER], confidence)
+
+
+def _scaled_claims(
+    model: InternalInspectorForCausalLM, rows: StateDataset, scored: Confidences
+) -> Iterator[tuple[str, float, float]]:
+    """For each answer, and each part that has a label: the name of its scaling, its logit and its label."""
+    config = model.config
+    for row, logit, scores in zip(rows.rows, scored.logit, scored.parts, strict=True):
+        parts, labels = row.completion.parts, (row.label and row.label.sentences) or ()
+        yield (
+            _scaling_name(config, ANSWER if config.scores_whole(parts) else COMBINED),
+            logit,
+            row.probability,
+        )
+        for part, own, label in zip(parts, scores.logit, labels, strict=False):
+            yield _scaling_name(config, part.kind), own, label
+
+
+def _scaling_name(config: InternalInspectorConfig, kind: str) -> str:
+    """Only a probe for chat mixes answers that differ so much that each kind needs a scaling of its own."""
+    if config.whole_answers:
+        return {ANSWER: "probe", FIELD: CALL}.get(kind, kind)
+    return "probe" if kind in (ANSWER, COMBINED) else SENTENCE
+
+
+def _fit_scalings(claims: Iterable[tuple[str, float, float]], method: str) -> Calibration:
+    logits, labels = defaultdict(list), defaultdict(list)
+    for name, logit, label in claims:
+        logits[name].append(logit)
+        labels[name].append(label)
+    return {name: fit_scaling(np.array(logits[name]), np.array(labels[name]), method) for name in logits}
 
 
 def labelled_sentences(rows: StateDataset, scored: Confidences) -> list[tuple[Floats, Floats]]:
@@ -107,21 +141,24 @@ def fit_threshold(
     config.abstention = None
     if len(rows.really_labelled()) < len(rows):
         raise _refusal("these labels are a model's, and only real ones can certify a risk")
-    rows = rows if config.sentences else rows.one_per_group()  # That bound needs independent rows.
+    labelled = all(row.label and row.label.sentences for row in rows.rows)
+    by_parts = config.sentences and (labelled or not config.whole_answers)
+    rows = rows if by_parts else rows.one_per_group()  # That bound needs independent rows.
     scored = model.scorer.score(rows.pooled())
-    certifier = _certify_sentences if config.sentences else _certify_answers
+    certifier = _certify_sentences if by_parts else _certify_answers
     found = certifier(rows, scored, max_risk, probability)
     count = len({*rows.groups})
     if found.risk_bound > max_risk:
         lowest = np.ceil(100 * found.risk_bound - 1e-9) / 100
         supported = f"a risk of {lowest:.0%} at best" if lowest < 1 else "no risk"
-        unit = "sources" if config.sentences else "rows"
+        unit = "sources" if by_parts else "rows"
         raise _refusal(
             f"with probability {probability:.0%}, these {count:,} {unit} support {supported}, "
             f"not {100 * max_risk:g}%. More rows would help, since they tighten the bound"
         )
     threshold = max(found.threshold, EMPTY_SCORE)
-    scaling = model.scorer.scaling(SENTENCE if config.sentences else "probe")
+    kinds = sorted({part.kind for row in rows.rows for part in row.completion.parts})
+    scaling = model.scorer.scaling(kinds[0] if by_parts and kinds else ANSWER)
     config.abstention = Abstention(
         logit=threshold,
         confidence=float(apply_scaling(scaling, np.array([threshold]))[0]),
@@ -130,9 +167,9 @@ def fit_threshold(
         risk_bound=found.risk_bound,
         coverage=found.coverage,
         rows=count,
-        sentences=config.sentences,
+        sentences=by_parts,
         prompts=certified_prompts(model, rows),
-        kinds=sorted({part.kind for row in rows.rows for part in row.completion.parts}),
+        kinds=kinds,
     )
 
 

@@ -74,7 +74,7 @@ def train_checker(
 
 def _start(model: InternalInspectorForCausalLM, rows: StateDataset) -> None:
     """Here every claim of a bad answer counts as bad, unless it has a label of its own."""
-    targets = Targets(rows)
+    targets = Targets(rows, model.config)
     features = list(targets.features())
     labels = [
         [t.label >= 0.5] * len(found.states) for t, found in zip(targets.targets, features, strict=True)

@@ -62,7 +62,7 @@ def calibrate(
     adapted = _copy(model)
     rows = answer_rows(adapted, data, grader, cache_dir, max_new_tokens, Decoding.of(temperature, samples, 0))
     rows = scorable(adapted, replace(rows, rows=labelled(rows.rows)))
-    if len({target.label for target in Targets(rows).targets}) < 2:
+    if not Targets(rows, adapted.config).has_both_labels:
         raise DataError(
             f"All {len(rows):,} answers are {'right' if rows.correct[0] else 'wrong'}, and "
             "calibration needs both right and wrong ones. Check the grader, or use more rows."

@@ -9,17 +9,23 @@ from i2_hf.collection.dataset import StateDataset
 from i2_hf.inference.request_builder import saved_generation_config
 from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.configuration import judged_kinds
-from i2_hf.probe.record import Target, Training, prompt_hash
+from i2_hf.probe.record import Stack, Target, Training, prompt_hash
 from i2_hf.prompting.prompts import main_prompt, prompted_tokenizer
 
 _VARIED_SHARE = 0.25  # of rows whose system message no other row has
 
 
-def record_training(model: InternalInspectorForCausalLM, train: StateDataset) -> None:
+def record_training(model: InternalInspectorForCausalLM, train: StateDataset, stack: Stack | None) -> None:
     answers = train.where(lambda row: not row.made_up)
     name = model.config.base_model_name_or_path or ""
     writers = {e.writer for e in answers.examples if e.writer and e.response is not None}
     earlier = judged_kinds(model.config) if model.config.training else ()
+    # An answer that is scored as a whole teaches nothing of its sentences, unless they have labels.
+    taught = [
+        r
+        for r in answers.rows
+        if (r.label and r.label.sentences) or not model.config.scores_whole(r.completion.parts)
+    ]
     model.config.training = Training(
         data=train.provenance.data,
         calibration_data=[],
@@ -34,8 +40,10 @@ def record_training(model: InternalInspectorForCausalLM, train: StateDataset) ->
         real_labels=len(answers.really_labelled()) == len(answers),
         temperatures=[0.0, 0.0],
         longest_answer=None,
-        kinds=sorted({*earlier, *(part.kind for row in answers.rows for part in row.completion.parts)}),
+        kinds=sorted({*earlier, *(part.kind for row in taught for part in row.completion.parts)}),
     )
+    if stack:
+        model.config.training["stack"] = stack
     record_use(model, answers)
 
 

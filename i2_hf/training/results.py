@@ -34,7 +34,7 @@ def rival_scores(
         }
     if model.probe.no_states.idf.any():
         scores["no_states"] = model.probe.no_states(rows.texts, scored.statistics)
-    if rows.spec.kinds:
+    if not model.config.scores_whole_answers:
         column = PART_STATISTICS.index("absent_words")
         scores["word_overlap"] = -np.log1p([parts.statistics[:, column].sum() for parts in scored.parts])
     return scores

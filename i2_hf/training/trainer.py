@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 from transformers import EvalPrediction, Trainer, TrainerCallback
 
 from i2_hf.backends.identity import check_match
+from i2_hf.claims.claim import ANSWER, SENTENCE
 from i2_hf.collection.checked import checked_again
 from i2_hf.collection.dataset import StateDataset, identities
 from i2_hf.data.splits import deal
@@ -25,8 +26,8 @@ from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.modeling import InternalInspectorForCausalLM, read_sentences
 from i2_hf.probe.calibration import apply_scaling
 from i2_hf.probe.configuration import feature_spec
-from i2_hf.probe.losses import CombinedLoss
-from i2_hf.probe.network import all_right
+from i2_hf.probe.losses import CombinedLoss, Loss
+from i2_hf.probe.network import Probe
 from i2_hf.probe.scorer import EMPTY_SCORE
 from i2_hf.report.card import CARD, write_card
 from i2_hf.runtime import processes
@@ -36,11 +37,12 @@ from i2_hf.storage.protection import check_folder
 from i2_hf.training import calibration as fitting
 from i2_hf.training.arguments import InternalInspectorTrainingArguments
 from i2_hf.training.checker import train_checker
+from i2_hf.training.held_out import Schedule, score_held_out
 from i2_hf.training.recording import record_training
 from i2_hf.training.results import cross_fitted_results, held_out_results
-from i2_hf.training.targets import Targets, collate
+from i2_hf.training.stacking import Stacked, can_stack, fit_stack
+from i2_hf.training.targets import Targets, collate, predict
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor | Mapping[str, Tensor]]
 _SET_ASIDE = 0.15
 
 
@@ -98,7 +100,7 @@ class InternalInspectorTrainer(Trainer):
             calibration = _unseen(calibration, {*model.seen_rows.trained}, "calibration")
             test = test and _unseen(test, model.seen_rows.fitted, "test")
             train = train.without_empty_answers()
-            if len({target.label for target in Targets(train).targets}) < 2:
+            if not Targets(train, model.config).has_both_labels:
                 raise DataError(
                     f"The {len(train)} training answers that are not empty are all right or all "
                     "wrong, and a probe learns from both. Use more rows."
@@ -108,38 +110,42 @@ class InternalInspectorTrainer(Trainer):
         kwargs = {"data_collator": collate, "compute_metrics": _metrics} | kwargs
         with _without_device_map(model):
             super().__init__(model, args, train_dataset=train, eval_dataset=validation, **kwargs)
+        self._keep_best = _KeepBest()
         if args.keeps_best_in_memory:
-            self.add_callback(_KeepBest())
+            self.add_callback(self._keep_best)
         self.calibration_dataset, self.test_dataset = calibration, test
         self.loss: Loss = loss or CombinedLoss(model.config)
         self._inspector = model
         self._loss_parts: dict[str, list[Tensor]] = defaultdict(list)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        """Standardise, train, restore the best checkpoint, then calibrate."""
+        """Standardise, train, restore the best checkpoint, stack, and calibrate."""
         model, train, calibration = self._inspector, self.train_dataset, self.calibration_dataset
         if not isinstance(train, StateDataset) or calibration is None:
             raise SettingError("Training needs a train_dataset from `collect_states`.")
         if model.config.training is None and not model.checker:
-            model.probe.fit_scalers(Targets(train).features)
+            model.probe.fit_scalers(Targets(train, model.config).features)
         max_risk, probability = fitting.wanted_guarantee(
             model, self.args.max_risk, self.args.risk_probability
         )
         model.config.calibration = model.config.abstention = model.config.results = None
 
+        stacked = None
         if model.checker:
             output = train_checker(model, train, self.eval_dataset, self.args)
             calibration = checked_again(model, calibration)
             self.eval_dataset = self.eval_dataset and checked_again(model, self.eval_dataset)
             self.test_dataset = self.test_dataset and checked_again(model, self.test_dataset)
         else:
+            untrained = copy.deepcopy(model.probe)
             with _without_device_map(model):
                 output = super().train(*args, **kwargs)
+            stacked = self._stack(untrained, train)
 
         model.eval()
         trained = {*model.seen_rows.trained, *identities(train, self.eval_dataset)}
         model.seen_rows = SeenRows(sorted(trained), sorted(identities(calibration)))
-        record_training(model, train)
+        record_training(model, train, stacked and stacked.record)
         answers = train.where(lambda row: not row.made_up)
         # A checker's training rows have the states of its old weights.
         fitting.fit_familiarity(model, calibration if model.checker else answers)
@@ -151,6 +157,8 @@ class InternalInspectorTrainer(Trainer):
         held_out = held_out.where(lambda row: not row.made_up)
         only_real = len(calibration.really_labelled()) == len(calibration)
         fitting.fit_calibration(model, held_out.really_labelled() if only_real else held_out)
+        if stacked and (not only_real or len(answers.really_labelled()) == len(answers)):
+            fitting.fit_to_held_out(model, stacked)
         if max_risk is not None and max_risk < 1:
             fitting.fit_threshold(model, calibration, max_risk, probability)
         test = self.test_dataset
@@ -159,8 +167,18 @@ class InternalInspectorTrainer(Trainer):
         )
         return output
 
+    def _stack(self, untrained: Probe, rows: StateDataset) -> Stacked | None:
+        """Support is another matter: the token statistics say nothing of it."""
+        model, state = self._inspector, self.state
+        if not self.args.stack_folds or not can_stack(model.config) or rows.provenance.support:
+            return None
+        restored = state.best_global_step if self.args.load_best_model_at_end else self._keep_best.step
+        schedule = Schedule(self.args, self.loss, restored or state.global_step, state.max_steps)
+        held_out = score_held_out(untrained, rows, Targets(rows, model.config), schedule)
+        return held_out and fit_stack(model.probe, held_out)
+
     def get_train_dataloader(self) -> Any:
-        targets = Targets(self.train_dataset)
+        targets = Targets(self.train_dataset, self._inspector.config)
         fills_a_batch = len(targets) >= self.args.train_batch_size * self.args.world_size
         drop_last = self.args.dataloader_drop_last and fills_a_batch
         with (
@@ -172,7 +190,9 @@ class InternalInspectorTrainer(Trainer):
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         rows = _readable(self.eval_dataset if eval_dataset is None else eval_dataset, self._inspector)
         with _replaced(self.args, "dataloader_drop_last", False):
-            return super().get_eval_dataloader(None if rows is None else Targets(rows))
+            return super().get_eval_dataloader(
+                None if rows is None else Targets(rows, self._inspector.config)
+            )
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         return self.get_eval_dataloader(test_dataset)
@@ -180,13 +200,8 @@ class InternalInspectorTrainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        features, labels = Features(inputs["states"], inputs["statistics"]), inputs["labels"]
-        logits, embeddings = model(features=features)
-        if (owners := inputs.get("owners")) is not None:
-            logits = all_right(logits.float(), owners, len(labels))
-            sums = embeddings.new_zeros(len(labels), embeddings.shape[1]).index_add(0, owners, embeddings)
-            embeddings = sums / owners.bincount()[:, None]
-        batch = [logits, embeddings, labels]
+        logits, embeddings = predict(model, inputs)
+        batch = [logits, embeddings, inputs["labels"]]
         parts = self.loss(*(map(self._whole_batch, batch) if model.training else batch))
         if isinstance(parts, Mapping) and model.training:
             for name, part in parts.items():
@@ -194,8 +209,10 @@ class InternalInspectorTrainer(Trainer):
         loss = sum(parts.values()) if isinstance(parts, Mapping) else parts
         if not return_outputs:
             return loss
-        ranks = (logits if owners is not None else logits.masked_fill(features.empty, EMPTY_SCORE)).detach()
-        scaling = self._inspector.scorer.scaling("probe" if owners is None else "sentence")
+        ranks, inspector = logits.detach(), self._inspector
+        if "owners" not in inputs:
+            ranks = ranks.masked_fill(Features(inputs["states"], inputs["statistics"]).empty, EMPTY_SCORE)
+        scaling = inspector.scorer.scaling(ANSWER if inspector.config.scores_whole_answers else SENTENCE)
         confidence = torch.tensor(apply_scaling(scaling, ranks.cpu().double().numpy())).float()
         return loss, {"scores": torch.stack([confidence.to(ranks.device), ranks.float()], dim=1)}
 
@@ -253,15 +270,18 @@ class InternalInspectorTrainer(Trainer):
 class _KeepBest(TrainerCallback):
     """For when no checkpoint is saved at each evaluation."""
 
-    best, weights = np.inf, None
+    best, weights, step = np.inf, None, 0
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.best, self.weights = np.inf, None
+        self.best, self.weights, self.step = np.inf, None, 0
 
-    def on_evaluate(self, args: Any, *_: Any, model: Any, metrics: dict[str, float], **__: Any) -> None:
+    def on_evaluate(
+        self, args: Any, state: Any, *_: Any, model: Any, metrics: dict[str, float], **__: Any
+    ) -> None:
         value = metrics.get(f"eval_{args.metric_for_best_model.removeprefix('eval_')}", np.nan)
         if (error := -value if args.greater_is_better else value) < self.best:
             self.best, self.weights = error, copy.deepcopy(model.probe.state_dict())
+            self.step = state.global_step
 
     def on_train_end(self, *_: Any, model: Any, **__: Any) -> None:
         if self.weights:
@@ -307,7 +327,7 @@ def _readable(rows: Any, model: InternalInspectorForCausalLM) -> StateDataset | 
     if not isinstance(rows, StateDataset):
         raise SettingError(f"Expected a split from `collect_states(model, data)`, got {type(rows).__name__}.")
     check_match(rows.provenance.language_model, "the model behind these states", model.probed_model)
-    if rows.spec.kinds:
+    if rows.needs_parts:
         read_sentences(model)
     return rows.reading(feature_spec(model.config))
 

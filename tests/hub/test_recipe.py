@@ -18,6 +18,13 @@ def test_fit_without_data_says_what_it_fetches_and_trains_on_that(hub, reader, c
     add(hub, "pminervini/HaluEval", "qa", "data", lambda n: {"question": f"Who is {n}?", **halueval})
     add(hub, "allenai/ai2_arc", "ARC-Easy", "train", lambda n: {"question": f"Why {n}?", **OPTIONS})
     add(hub, "tau/commonsense_qa", "default", "train", lambda n: {"question": f"How {n}?", **OPTIONS})
+    add(
+        hub,
+        "google/boolq",
+        "default",
+        "train",
+        lambda n: {"question": f"is it {n}", "passage": "Facts.", "answer": n % 2 == 0},
+    )
     squad = {"context": "cd ml", "answers": {"text": ["cd"], "answer_start": [0]}}
     add(hub, "rajpurkar/squad", "plain_text", "train", lambda n: {"question": f"When {n}?", **squad})
 
@@ -30,4 +37,6 @@ def test_fit_without_data_says_what_it_fetches_and_trains_on_that(hub, reader, c
     assert config["training"]["pairs"] > 0
     assert config["prompts"].keys() == {"short-answer", "multiple-choice", "extractive"}
     asked = (tmp_path / "p" / "graded_answers.jsonl").read_text()
-    assert all(start in asked for start in ("What is item", "Who is 1?", "Why 1?", "How 1?", "When 1?"))
+    assert all(
+        start in asked for start in ("What is item", "Who is 1?", "Why 1?", "How 1?", "Is it 1?", "When 1?")
+    )

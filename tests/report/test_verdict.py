@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from i2_hf import InternalInspectorConfig
 from i2_hf.metrics.summary import Outcomes, Rival, summarize, summarize_groups, summarize_sentences
 from i2_hf.report.page import Listed, Shaded, write_report
 from i2_hf.report.verdict import verdict
@@ -31,8 +31,8 @@ def write(path, answers, rows, sentences=None, abstention=None):
     results["by"] = {"column": "topic", "groups": summarize_groups(answers, ["x" * 100] * len(rows))}
     if sentences:
         results["sentences"] = summarize_sentences(sentences, 20)
-    config = SimpleNamespace(
-        base_model_name_or_path="tiny", training=None, sentences=bool(sentences), abstention=abstention
+    config = InternalInspectorConfig(
+        base_model_name_or_path="tiny", sentences=bool(sentences), abstention=abstention
     )
     write_report(path, results, answers, sentences, rows, config, ["test.jsonl"])
     return path.as_uri()

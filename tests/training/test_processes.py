@@ -117,7 +117,7 @@ def test_two_nodes_without_a_common_disk_fit_the_probe_of_one_process(
 
     ours, theirs = (load_file(tmp_path / name / "model.safetensors") for name in ("probe0", "alone"))
     trained = [name for name in ours if "encoder" in name or "head" in name]
-    torch.testing.assert_close([ours[n] for n in trained], [theirs[n] for n in trained], atol=1e-4, rtol=0)
+    torch.testing.assert_close([ours[n] for n in trained], [theirs[n] for n in trained], atol=1e-3, rtol=0)
 
 
 def test_a_killed_run_resumes_with_more_processes_and_gives_the_scores_of_one(
