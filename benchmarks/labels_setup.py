@@ -1,4 +1,4 @@
-"""What the benchmarks of labels, of best of N and of a new checkpoint share."""
+"""What the benchmarks of labels and of a new checkpoint share."""
 
 from pathlib import Path
 
@@ -25,9 +25,11 @@ def open_questions(data: Path, name: str, split: str, count: int) -> list[dict]:
 
 
 def fitted(base: Probe, rows: list[dict], run: int = 0, **settings) -> Probe:
-    """A new probe on the language model of `base`, as `fit` makes it. `run` seeds the training."""
+    """A new probe on the language model of `base`, without pairs or a stack. `run` seeds the training."""
     model = Probe.from_base_model(base.language_model, base.tokenizer)
-    train_quietly(model, collect_states(model, rows, max_new_tokens=MAX_NEW_TOKENS, **settings), seed=run)
+    train_quietly(
+        model, collect_states(model, rows, max_new_tokens=MAX_NEW_TOKENS, **settings), seed=run, stack_folds=0
+    )
     return model
 
 

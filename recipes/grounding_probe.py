@@ -14,7 +14,7 @@ from benchmarks.paper import cells
 from benchmarks.paper.markdown import table
 from benchmarks.sentences import READY_MADE, RESULTS, Tables, fit
 from i2_hf import evaluate_probe
-from recipes.short_answer_probes import ship
+from recipes.shipping import ship
 
 NAME = "smollm2-360m-grounding"
 _MADE = "Rules, and HaluEval's"

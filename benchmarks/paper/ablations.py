@@ -5,9 +5,8 @@ from itertools import combinations
 from typing import Any
 
 from benchmarks.paper.bench import SHARES, TASKS, Bench, dealt
-from benchmarks.paper.cells import Cell, Study, measured
+from benchmarks.paper.cells import Cell, Study, create_method, measured
 from i2_hf.features.trace import POSITIONS, STATE_TYPES
-from i2_hf.methods import create_method
 
 # Without the token statistics, which would hide the differences between the states.
 STATES: dict[str, dict[str, Any]] = {

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.paper import cells
+from benchmarks.paper.cells import create_method
 from i2_hf import InternalInspectorForCausalLM
 from i2_hf.claims.claim import Completion
 from i2_hf.collection.cache import default_folder
@@ -18,7 +19,7 @@ from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.loading import Data, load_data
 from i2_hf.data.splits import deal
-from i2_hf.methods import Method, create_method, load_method
+from i2_hf.methods import Method, load_method
 from i2_hf.runtime.files import write_text
 
 TASKS = {

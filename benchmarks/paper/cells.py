@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from i2_hf import methods
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.methods import Method
 from i2_hf.methods.comparison import measure, scores_of
@@ -20,6 +21,12 @@ RESULTS = Path(__file__).parent / "results"
 Cell = dict[str, Any]
 # A study yields each cell's name, and the function that computes it.
 Study = Iterator[tuple[str, Callable[[], Cell]]]
+
+
+def create_method(name: str, model: Any, **options: Any) -> Method:
+    """The studies set one network beside another, so the default probe goes without its stack."""
+    unstacked = {"arguments": {"stack_folds": 0}} if name == "probe" else {}
+    return methods.create_method(name, model, **unstacked | options)
 
 
 def measured(

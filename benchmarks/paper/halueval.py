@@ -6,13 +6,13 @@ from functools import cache, partial
 import numpy as np
 
 from benchmarks.paper.bench import Bench, Splits, load
-from benchmarks.paper.cells import Cell, Study, measured
+from benchmarks.paper.cells import Cell, Study, create_method, measured
 from i2_hf import collect_states
 from i2_hf.collection.collector import Collector
 from i2_hf.collection.dataset import StateDataset
 from i2_hf.data.example import Example
 from i2_hf.data.loading import FOR_TRAINING, load_data
-from i2_hf.methods import Method, create_method
+from i2_hf.methods import Method
 from i2_hf.methods.ranker import Ranker
 from i2_hf.methods.verdicts import INSTRUCTION, VERDICTS, claim, verdict_log_odds, verdict_request
 from i2_hf.metrics.scores import Floats

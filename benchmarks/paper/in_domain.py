@@ -4,8 +4,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.paper.bench import DATASETS, TASKS, Bench
-from benchmarks.paper.cells import Cell, Study, measured
-from i2_hf.methods import create_method
+from benchmarks.paper.cells import Cell, Study, create_method, measured
 
 FREE = ("raw-probability", "logprob", "mean-logprob", "entropy", "saplma-final", "saplma-middle", "probe")
 COSTLY = ("temperature", "self-evaluation", "ccs")

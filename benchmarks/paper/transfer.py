@@ -3,9 +3,9 @@
 from functools import partial
 
 from benchmarks.paper.bench import DATASETS, Bench, mixed
-from benchmarks.paper.cells import Cell, Study, measured
+from benchmarks.paper.cells import Cell, Study, create_method, measured
 from i2_hf import calibrate
-from i2_hf.methods import Method, create_method
+from i2_hf.methods import Method
 from i2_hf.methods.probes import saved_probe
 
 GROUPS = (("sciq", "mmlu"), ("boolq", "commonsense_qa"), ("squad", "openbookqa"))

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from transformers import EarlyStoppingCallback
 
-from benchmarks.labels_setup import open_questions
+from benchmarks.labels_setup import MODEL, Probe, open_questions
 from benchmarks.paper.cells import Cell, Study
 from benchmarks.truth.measures import figures
-from benchmarks.truth.probes import MAIN, collected, from_trivia
-from i2_hf import InternalInspectorTrainer, InternalInspectorTrainingArguments
+from i2_hf import InternalInspectorTrainer, InternalInspectorTrainingArguments, collect_states
 from i2_hf.training.fitting import run_quietly
 
 ENCODERS = {
@@ -22,6 +21,7 @@ ENCODERS = {
 POSITIONS = {"last prompt token": ["prompt"], "answer's tokens": ["answer_last", "answer_mean"]}
 LEARNING_RATES = (1e-3, 1e-4)
 MOST_EPOCHS, PATIENCE = 20, 3
+_QUESTIONS, _SHARES = 1_000, {"train": 0.75, "validation": 0.1, "calibration": 0.15}
 
 
 def cells(data: Path) -> Study:
@@ -30,11 +30,8 @@ def cells(data: Path) -> Study:
 
 
 def _cell(data: Path, encoder: str, position: str, rate: float) -> Cell:
-    blank, splits = collected(MAIN, data)
-    rows = {
-        split: own.where(lambda r: from_trivia(r) and not (r.made_up or r.temperature or r.example.history))
-        for split, own in splits.items()
-    }
+    blank = Probe.from_base_model(MODEL)
+    rows = collect_states(blank, open_questions(data, "trivia_qa", "train", _QUESTIONS), shares=_SHARES)
     settings = ENCODERS[encoder] | {"layers": blank.config.layers, "positions": POSITIONS[position]}
     model = type(blank).from_base_model(blank.language_model, blank.tokenizer, **settings)
     with tempfile.TemporaryDirectory() as unused:

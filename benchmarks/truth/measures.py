@@ -1,43 +1,47 @@
 """A probe's figures on each test set, beside its rivals'."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.labels_setup import open_questions
 from benchmarks.paper.cells import Cell
 from benchmarks.truth import test_sets
 from i2_hf import InternalInspectorForCausalLM, evaluate_probe
 from i2_hf.collection.answering import answer_rows
-from i2_hf.data.loading import load_data
+from i2_hf.collection.dataset import StateDataset
+from i2_hf.data.loading import Data, load_data
+from recipes.chat import paragraphs
+from recipes.chat.probes import PROBES
 
-UNSEEN = ("SciQ", "Obscure entities", "OpenBookQA")
-FACTS = "Facts in four wordings"
-_DROPPED = ("reliability", "baseline", "mad", "accuracy", "brier", "confident_errors", "auc_pr", "f1")
+FACTS, CALLS, THINKING = "Facts in four wordings", "Its own tool calls", "SciQ, with thinking"
+PARAGRAPHS = OWN, OTHER, BIOGRAPHIES = "Its own paragraphs", "Another model's paragraphs", "WikiBio GPT-3"
+_DROPPED = ("reliability", "baseline", "mad", "accuracy", "brier", "confident_errors", "f1")
+_THINKING_TOKENS = 400  # An answer that is still thinking by then is left out.
+_FACTS, _BIOGRAPHIES = 40, 160  # The second is for a share of 1.
 
 
-def measure(data: Path, scale: float) -> Iterator[tuple[str, Callable[..., Cell]]]:
-    """Each test set's name, and a function of the probe. `scale` is the share of the rows to use."""
-    trivia = open_questions(data, "trivia_qa", "test", round(600 * scale))
-    sampled = trivia[:200]
-    sets: dict[str, tuple[Any, dict[str, Any]]] = {
-        "TriviaQA": (trivia, {}),
-        "SciQ": (open_questions(data, "sciq", "test", round(400 * scale)), {}),
-        "Obscure entities": (test_sets.obscure_entities(data / "true_false", round(300 * scale)), {}),
-    }
-    if scale == 1:
-        sets |= {
-            "OpenBookQA": (data / "openbookqa", {"limit": 250}),
-            "TriviaQA, another system message": (test_sets.under_another_system_message(trivia[:200]), {}),
-            "TriviaQA at temperature 0.7": (sampled, {"temperature": 0.7, "samples": 2}),
-            "TriviaQA at temperature 1": (sampled, {"temperature": 1.0, "samples": 4}),
-        }
-    for name, (rows, options) in sets.items():
-        yield name, partial(figures, rows=rows, **options)
-    yield FACTS, partial(_on_worded_facts, count=80 if scale == 1 else 40)
+def measure(model: InternalInspectorForCausalLM, name: str, data: Path) -> Iterator[tuple[str, Cell]]:
+    probe = PROBES[name]
+    yield from on_questions(model, name, data)
+    yield FACTS, on_worded_facts(model)
+    other = "smollm2-1.7b-instruct" if name == "smollm3-3b" else "smollm3-3b"
+    for test, writer in ((OWN, name), (OTHER, other)):
+        yield test, figures(model, Data(list(paragraphs.written_by(writer, "test"))))
+    yield BIOGRAPHIES, figures(model, data / "wiki_bio_gpt3", limit=round(probe.testing * _BIOGRAPHIES))
+    if probe.calls:
+        yield CALLS, _with_share_numbered(model, _answered(model, test_sets.short_calls(data, "test")))
+    if probe.thinks:
+        rows = _answered(model, test_sets.with_thinking(data), _THINKING_TOKENS)
+        yield THINKING, _with_share_numbered(model, rows.without_empty_answers())
+
+
+def on_questions(model: InternalInspectorForCausalLM, name: str, data: Path) -> Iterator[tuple[str, Cell]]:
+    probe = PROBES[name]
+    for test, rows in test_sets.questions(data, probe.testing).items():
+        cell = _with_share_numbered(model, _answered(model, rows, probe.test_tokens))
+        yield test, cell | {"training_rows": model.config.training["rows"]}
 
 
 def figures(model: InternalInspectorForCausalLM, rows: Any, **options: Any) -> Cell:
@@ -49,9 +53,21 @@ def figures(model: InternalInspectorForCausalLM, rows: Any, **options: Any) -> C
     return kept(evaluate_probe(model, rows, **options))
 
 
-def _on_worded_facts(model: InternalInspectorForCausalLM, count: int) -> Cell:
+def _answered(model: InternalInspectorForCausalLM, rows: list[Any], limit: int | None = None) -> StateDataset:
+    return answer_rows(model, load_data(rows, ["test"]), max_new_tokens=limit)
+
+
+def _with_share_numbered(model: InternalInspectorForCausalLM, rows: StateDataset) -> Cell:
+    """With the share of the right answers that got a number. The figures are of those with one."""
+    fitted = model.seen_rows.fitted
+    rows = rows.where(lambda row: row.example.identity not in fitted)
+    cell = figures(model, rows)
+    return cell | {"numbered": round(cell["n"] * cell["answer_accuracy"]) / int(rows.correct.sum())}
+
+
+def on_worded_facts(model: InternalInspectorForCausalLM) -> Cell:
     """The results pooled over the wordings, with the mean confidence of right and wrong answers in each."""
-    rows = answer_rows(model, load_data(list(test_sets.worded_facts(count)), ["test"]))
+    rows = _answered(model, list(test_sets.worded_facts(_FACTS)))
     confidence = model.scorer.score(rows.pooled()).confidence
     wording = np.array([example.row["as"] for example in rows.examples])
     means = {

@@ -18,7 +18,7 @@ from recipes.grounding import mix
 from recipes.grounding.checkers import CHECKERS
 from recipes.grounding.documents import Document, Row
 from recipes.grounding.score import METHODS, read_logits
-from recipes.short_answer_probes import ship
+from recipes.shipping import ship
 
 RESULTS = PROJECT / "benchmarks/results/grounding"
 RIVAL = "bart-large-mnli"
