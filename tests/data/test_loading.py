@@ -321,6 +321,20 @@ def test_no_question_or_conversation_is_in_two_splits(extra, seed):
         assert {key(examples[i]) for i in splits["x"]} & {key(examples[i]) for i in splits["y"]} <= {None}
 
 
+@pytest.mark.parametrize("opening", [["Hi"], ["What is 2 + 2?", "And 3 + 3?"]])
+def test_chats_that_open_alike_are_many_conversations_and_each_stays_whole(opening):
+    def chat(*turns):
+        history = [turn for text in turns[:-1] for turn in ({"role": "user", "content": text}, REPLY)]
+        return Example(turns[-1], history=tuple(history))
+
+    follow_ups = [f"And then {n}?" for n in range(8)]
+    examples = [
+        chat(*opening, f"Question {n}?", *follow_ups[:count]) for n in range(10) for count in range(9)
+    ]
+    groups = find_groups(examples)
+    assert groups == [group for group in dict.fromkeys(groups) for _ in range(9)]
+
+
 def test_one_instruction_over_many_passages_is_many_questions():
     assert len(set(find_groups([Example("Summarize.", context=str(n)) for n in range(30)]))) == 30
 
