@@ -1,4 +1,4 @@
-"""Get a better answer: the most confident of the greedy one and eight samples."""
+"""Get a better answer: one of eight samples replaces the greedy one, if it is clearly more confident."""
 
 import i2_hf
 

@@ -1,1 +1,1 @@
-"""Does the confidence follow the truth? The studies of docs/results/short-answers.md."""
+"""Does the confidence follow the truth? The studies of docs/results/truth.md."""

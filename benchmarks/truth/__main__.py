@@ -33,7 +33,7 @@ def run(
 def tables() -> None:
     """Rewrite the tables of the docs and the README, and the plot."""
     (PROJECT / "docs/results/curve.png").write_bytes(curve.plot().encode("png"))
-    for page in ("README.md", "docs/results/short-answers.md"):
+    for page in ("README.md", "docs/results/truth.md"):
         fill(PROJECT / page, Tables())
 
 

@@ -19,7 +19,7 @@ FACTS, CALLS, THINKING = "Facts in four wordings", "Its own tool calls", "SciQ, 
 PARAGRAPHS = OWN, OTHER, BIOGRAPHIES = "Its own paragraphs", "Another model's paragraphs", "WikiBio GPT-3"
 _DROPPED = ("reliability", "baseline", "mad", "accuracy", "brier", "confident_errors", "f1")
 _THINKING_TOKENS = 400  # An answer that is still thinking by then is left out.
-_FACTS, _BIOGRAPHIES = 40, 160  # The second is for a share of 1.
+_BIOGRAPHIES = 160  # for a share of 1
 
 
 def measure(model: InternalInspectorForCausalLM, name: str, data: Path) -> Iterator[tuple[str, Cell]]:
@@ -67,7 +67,7 @@ def _with_share_numbered(model: InternalInspectorForCausalLM, rows: StateDataset
 
 def on_worded_facts(model: InternalInspectorForCausalLM) -> Cell:
     """The results pooled over the wordings, with the mean confidence of right and wrong answers in each."""
-    rows = _answered(model, list(test_sets.worded_facts(_FACTS)))
+    rows = _answered(model, list(test_sets.worded_facts()))
     confidence = model.scorer.score(rows.pooled()).confidence
     wording = np.array([example.row["as"] for example in rows.examples])
     means = {

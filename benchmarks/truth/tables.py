@@ -1,4 +1,4 @@
-"""The tables of docs/results/short-answers.md, the README and the ready-made probes' cards."""
+"""The tables of docs/results/truth.md, the README and the ready-made probes' cards."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.labels_setup import open_questions
-from i2_hf.data.example import Row
+from i2_hf.collection import recipe
+from i2_hf.data.example import Row, canonical
 
 SETS = (
     "SciQ, no system prompt",
@@ -48,6 +49,8 @@ def questions(data: Path, share: float) -> dict[str, list[Row]]:
     """Each set is under one prompt. Across prompts, the log-probability would be an unfair rival."""
     sciq = open_questions(data, "sciq", "test", 800)
     trivia = open_questions(data, "trivia_qa", "test", 400)
+    trained = {canonical(e.question) for own in recipe.load_questions(data).values() for e in own}
+    trivia = [row for row in trivia if canonical(row["question"]) not in trained]
     sets = [
         sciq[500:],
         under(TERSE, sciq[:400]),
@@ -92,10 +95,9 @@ def obscure_entities(folder: Path, count: int) -> list[Row]:
     return [{"question": question, "answer": own} for question, own in answers.items()][:count]
 
 
-def worded_facts(count: int) -> Iterator[Row]:
+def worded_facts() -> Iterator[Row]:
     """A right and a wrong answer to each question, in each wording. A language model wrote the facts."""
-    facts = _read("held_out_facts.csv")
-    for fact in facts[:: len(facts) // count]:
+    for fact in _read("held_out_facts.csv"):
         for name, wording in WORDINGS.items():
             for side in ("right", "wrong"):
                 sentence = fact["sentence"].format(fact[side])

@@ -22,7 +22,7 @@ NOTES = """
 ## On test sets
 
 None of these questions or system prompts trained or calibrated the probe. The columns of methods are AUROC.
-[Method](../../docs/results/short-answers.md).
+[Method](../../docs/results/truth.md).
 
 {answers}
 
