@@ -87,6 +87,13 @@ UNSEEN_KIND = Caveat(
     "unseen_kind",
     Voids.CONFIDENCE,
 )
+OTHER_ADAPTER = Caveat(
+    "There is no confidence, as a LoRA adapter wrote this answer, and the probe knows only the base model. "
+    "Merge the adapter into the model, and calibrate the probe on that.",
+    "other_adapter",
+    Voids.PARTS,
+    category=None,
+)
 CUT_OFF = Caveat(
     "The length limit cut this answer off. If no sentence of it is finished, its confidence is 0.",
     "cut_off",

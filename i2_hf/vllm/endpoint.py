@@ -4,13 +4,14 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Any
 
-from fastapi import FastAPI, Response
-from starlette.types import Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
+from starlette.types import Message, Receive, Scope, Send
 
 from i2_hf.vllm.support import NAME
 
-_ROUTES = {"/v1/chat/completions": "POST", "/v1/score": "POST", "/v1/about": "GET"}
-_PAGE_ROUTES = {"/": "GET", "/page/{file}": "GET"}
+_CHAT = "/v1/chat/completions"
+_OTHER_ROUTES = {"/v1/score": "POST", "/v1/about": "GET", "/": "GET", "/page/{file}": "GET"}
 
 
 class Endpoint:
@@ -24,7 +25,10 @@ class Endpoint:
     def attach_router(self, app: FastAPI) -> None:
         self._is_named = NAME in app.state.args.additional_config
         if self._is_named:
-            for path, method in (_ROUTES | _PAGE_ROUTES).items():
+            [theirs] = (route for route in app.routes if isinstance(route, APIRoute) and route.path == _CHAT)
+            self._their_chat = theirs.get_route_handler()
+            app.add_api_route(_CHAT, self._chat, methods=["POST"], include_in_schema=False)
+            for path, method in _OTHER_ROUTES.items():
                 app.add_api_route(path, self._forward, methods=[method], include_in_schema=False)
 
     async def init_state(self, engine: Any, state: Any, args: Any) -> None:
@@ -43,7 +47,7 @@ class Endpoint:
             max_context=engine.model_config.max_model_len,
             max_queue=2**31,
         )
-        self._app = create_app(model, settings)
+        self._app, self._assessor = create_app(model, settings), model.assessor
 
     async def start(self, state: Any) -> None:
         if self._is_named:
@@ -52,16 +56,33 @@ class Endpoint:
     async def stop(self, state: Any) -> None:
         await self._cleanup.aclose()
 
+    async def _chat(self, request: Request) -> Response:
+        """vLLM's own route answers a request for a LoRA adapter."""
+        from i2_hf.serving.upstream_reply import json_object
+        from i2_hf.vllm.internals import lora_names
+        from i2_hf.vllm.lora import without_confidence
+
+        if not (adapters := lora_names(request.app.state)):
+            return _Forwarded(self._app)
+        body = await request.body()
+        if str((json_object(body) or {}).get("model")) not in adapters:
+            return _Forwarded(self._app, body)
+        return without_confidence(await self._their_chat(request), self._assessor)
+
     async def _forward(self) -> Response:
         return _Forwarded(self._app)
 
 
 class _Forwarded(Response):
-    """Lets another app answer. The request's body is still unread."""
+    """Lets another app answer. `body` is the request's, if that has been read."""
 
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: FastAPI, body: bytes | None = None) -> None:
         super().__init__()
         self._app = app
+        self._read: list[Message] = [] if body is None else [{"type": "http.request", "body": body}]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(dict(scope), receive, send)
+        async def receive_again() -> Message:
+            return self._read.pop() if self._read else await receive()
+
+        await self._app(dict(scope), receive_again, send)

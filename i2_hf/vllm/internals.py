@@ -1,6 +1,6 @@
 """All that we use of vLLM's inside: its model runner, and the settings that change what that does."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -30,7 +30,6 @@ def check_config(config: Any) -> None:
         "--enable-batch-sharded-sampling": parallel.enable_batch_sharded_sampling,
         "micro-batches": parallel.use_ubatching,
         "--speculative-config": config.speculative_config,
-        "--enable-lora": config.lora_config,
         "--kv-transfer-config": config.kv_transfer_config and config.kv_transfer_config.kv_connector,
         "--quantization": config.model_config.quantization,
         "a quantised --kv-cache-dtype": config.cache_config.cache_dtype
@@ -45,6 +44,12 @@ def check_config(config: Any) -> None:
         raise SettingError(f"The probe needs vLLM's --worker-extension-cls to be {EXTENSION}.")
     if config.structured_outputs_config.backend != "guidance":  # xgrammar ignores our grammars' options.
         raise SettingError("The probe needs vLLM's --structured-outputs-config.backend to be guidance.")
+
+
+def lora_names(state: Any) -> Collection[str]:
+    """Of the adapters that a `vllm serve` has loaded, from its app's `state`."""
+    names: Collection[str] = state.openai_serving_models.lora_requests
+    return names
 
 
 class Extension:
@@ -126,5 +131,12 @@ class _TappedRunner:
         columns = starts, ends, batch.query_start_loc_np, ends >= batch.prefill_len_np
         spans = list(map(Span, batch.req_ids, *(column.tolist() for column in columns)))
         self.recorder.record_steps(spans, batch.logits_indices, statistics)
-        self.recorder.record_replays(spans, lambda rows: self._model.compute_logits(hidden[rows]))
+        self.recorder.record_replays(spans, lambda rows: self._base_logits(hidden[rows]))
         return sampled
+
+    def _base_logits(self, hidden: Tensor) -> Tensor:
+        """The LoRA layers would take these rows for the batch's sampled ones, and add their adapters."""
+        layers = self._model.logits_processor, self._model.lm_head
+        processor, head = (getattr(layer, "base_layer", layer) for layer in layers)
+        logits: Tensor = processor(head, hidden)
+        return logits

@@ -88,8 +88,7 @@ def test_tensor_parallelism_gives_them_too(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--enable-lora"], "with --enable-lora.*--upstream"),
-        (["-pp", "2"], "with --pipeline-parallel-size"),
+        (["-pp", "2"], "with --pipeline-parallel-size.*--upstream"),
         (["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}'], "with --speculative"),
         (["--structured-outputs-config.backend", "xgrammar"], "to be guidance"),
         (["--api-key", "k"], "unrecognized arguments: --api-key"),
