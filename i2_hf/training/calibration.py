@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -15,12 +16,14 @@ from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.abstention import Certificate, certify, certify_sentences
 from i2_hf.probe.calibration import apply_scaling, fit_scaling
 from i2_hf.probe.configuration import InternalInspectorConfig
+from i2_hf.probe.network import all_right
 from i2_hf.probe.record import Abstention, Calibration
 from i2_hf.probe.scorer import COMBINED, EMPTY_SCORE, Confidences
 from i2_hf.training.best_of import fit_best_of
 from i2_hf.training.recording import certified_prompts, record_calibration
 from i2_hf.training.results import rival_scores
 from i2_hf.training.stacking import Stacked
+from i2_hf.training.targets import Target
 
 # These fits hold their rows in memory, and gain little from more.
 _FORECAST_ROWS, _FAMILIARITY_ROWS, _NO_STATES_ROWS = 4_000, 1_500, 20_000
@@ -77,11 +80,21 @@ def fit_to_held_out(model: InternalInspectorForCausalLM, stacked: Stacked) -> No
     config = model.config
     own = [(t, logit) for t, logit in zip(stacked.targets, stacked.logits, strict=True) if not t.row.made_up]
     if stacked.record["held_out"] == "sources":
-        claims = ((_scaling_name(config, str(t.kind)), logit, t.label) for t, logit in own)
+        claims = [(_scaling_name(config, str(t.kind)), logit, t.label) for t, logit in own]
+        claims += [(_scaling_name(config, COMBINED), *answer) for answer in _combined(own)]
         config.calibration |= _fit_scalings(claims, config.calibration_method)
     answers = np.array([target.kind == ANSWER for target in stacked.targets])
     confidence = apply_scaling(model.scorer.scaling(ANSWER), stacked.logits[answers])
     fit_best_of(model, [target.row for target in stacked.targets if target.kind == ANSWER], confidence)
+
+
+def _combined(scored: Iterable[tuple[Target, float]]) -> Iterator[tuple[float, float]]:
+    """The logit and the label of each answer that is scored by its parts. A row's targets are adjacent."""
+    for _, same_row in groupby(scored, lambda one: id(one[0].row)):
+        (first, *_), logits = zip(*same_row, strict=True)
+        if first.kind != ANSWER:
+            owners = torch.zeros(len(logits), dtype=torch.long)
+            yield float(all_right(torch.tensor(logits), owners, 1)), first.row.probability
 
 
 def _scaled_claims(

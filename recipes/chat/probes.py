@@ -28,8 +28,8 @@ class ReadyMade(NamedTuple):
 
 
 PROBES = {
-    "smollm2-360m-instruct": ReadyMade("HuggingFaceTB/SmolLM2-360M-Instruct", 0.7, 0.6),
-    "granite-4.0-350m": ReadyMade("ibm-granite/granite-4.0-350m", 0.5, 0.6, calls=True),
+    "smollm2-360m-instruct": ReadyMade("HuggingFaceTB/SmolLM2-360M-Instruct", 1, 0.6),
+    "granite-4.0-350m": ReadyMade("ibm-granite/granite-4.0-350m", 1, 0.6, calls=True),
     "smollm2-1.7b-instruct": ReadyMade("HuggingFaceTB/SmolLM2-1.7B-Instruct", 0.2, 0.3),
     "smollm3-3b": ReadyMade("HuggingFaceTB/SmolLM3-3B", 0.25, 0.2, thinks=True, test_tokens=160),
 }

@@ -14,6 +14,7 @@ from i2_hf import (
 from i2_hf.errors import SettingError
 from i2_hf.training.best_of import fit_best_of
 from tests import tiny
+from tests.inference.test_chat_probes import paragraphs
 
 SOURCES = "fghj"
 pytestmark = pytest.mark.filterwarnings("ignore::i2_hf.errors.DriftWarning")
@@ -55,6 +56,13 @@ def test_what_holds_on_its_own_source_alone_gets_none(jsonl, tmp_path):
     features = tiny.features_seen(model, lambda: model.inspect("Why?", "cdcdc"))
     other_states = features._replace(states=-features.states)
     assert model(features=features).logits == model(features=other_states).logits
+
+
+def test_answers_that_are_scored_by_their_sentences_are_calibrated_on_held_out_sources(jsonl, tmp_path):
+    model = tiny.inspector(text=True, sentences=True)
+    states = collect_states(model, [jsonl(paragraphs(40, 100 * n), f"{n}.jsonl") for n in range(3)])
+    tiny.trainer(model, states, tmp_path / "run", stack_folds=3).train()
+    assert model.config.calibration["probe"]["rows"] == len(states["train"])
 
 
 def test_one_source_is_held_out_by_topic_and_fit_says_what_the_states_added(
