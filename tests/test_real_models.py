@@ -81,7 +81,8 @@ def test_the_best_of_example(example):
 
 def test_the_pipeline_and_log_examples(example):
     assert re.match(r" ?[5-9]\d%.*Paris", example("pipeline.py")[0])
-    assert {line.split("?  ")[1] for line in example("score_logs.py")[:2]} == {"Milan.", "Claude Monet."}
+    percent = {line.split("?  ")[1]: int(line.split("%")[0]) for line in example("score_logs.py")}
+    assert percent["Rome."] > 50 > max(percent["Milan."], percent["Claude Monet."])
 
 
 def test_the_training_and_abstention_examples(example):

@@ -47,5 +47,5 @@ def plot() -> Plot:
     axes.set(xscale="log", xlabel="Training answers", ylabel="AUROC above the log-probability")
     axes.set_xticks([100, 300, 1_000, 3_000], ["100", "300", "1,000", "3,000"])
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return figure
