@@ -174,7 +174,7 @@ def states_added(stack: Stack) -> str:
     verdict = f"added {gain:.3f} to that" if gain >= _NOTICEABLE else "added nothing to that"
     return (
         f"On training {stack['held_out']} that were held out in turn, the token statistics alone had an "
-        f"AUROC of {stack['auroc_without_states']:.3f}. The states {verdict}, so they get "
+        f"AUROC of {stack['auroc_without_states']:.3f}. The states {verdict}. They get "
         f"{stack['states_weight']:.0%} of the say that training gave them."
     )
 
