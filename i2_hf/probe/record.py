@@ -57,6 +57,7 @@ class Stack(TypedDict):
     pair_weight: float  # of a made-up answer in the stack, where one of the model's own has 1
     auroc: float
     auroc_without_states: float
+    overruled: NotRequired[bool]  # by the validation rows, so that the probe stays as it was trained
 
 
 class Training(TypedDict):

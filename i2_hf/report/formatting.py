@@ -172,10 +172,12 @@ def meaning(config: InternalInspectorConfig) -> str:
 def states_added(stack: Stack) -> str:
     gain = stack["auroc"] - stack["auroc_without_states"]
     verdict = f"added {gain:.3f} to that" if gain >= _NOTICEABLE else "added nothing to that"
+    say = f"They get {stack['states_weight']:.0%} of the say that training gave them."
+    if stack.get("overruled"):
+        say = "They keep their whole say, as they add much more on the topics that trained them."
     return (
         f"On training {stack['held_out']} that were held out in turn, the token statistics alone had an "
-        f"AUROC of {stack['auroc_without_states']:.3f}. The states {verdict}. They get "
-        f"{stack['states_weight']:.0%} of the say that training gave them."
+        f"AUROC of {stack['auroc_without_states']:.3f}. The states {verdict}. {say}"
     )
 
 

@@ -5,6 +5,7 @@ each without some sources, and score those. A logistic regression stacks these s
 statistics. The probe's head is linear, so it takes over the stack's weights, and nothing else is stored.
 """
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
+from i2_hf.collection.dataset import StateDataset
 from i2_hf.features.trace import STATISTICS
 from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.metrics.scores import Bools, Floats, numbered
+from i2_hf.modeling import InternalInspectorForCausalLM
 from i2_hf.probe.configuration import InternalInspectorConfig
 from i2_hf.probe.network import FIRST_WEIGHT, Probe
 from i2_hf.probe.record import Stack
@@ -28,6 +31,7 @@ _PENALTY, _OFFSET_PENALTY = 4.0, 0.1
 # Made-up answers count as much as they can without costing the model's own answers this much AUROC.
 _PAIR_WEIGHTS, _FREE = (1.0, 0.3, 0.1, 0.0), 0.005
 _SHARED = 20  # targets
+_NOISE = 0.25  # Over the root of the rarer label's count, it is about the standard error of an AUROC.
 
 
 class Stacked(NamedTuple):
@@ -41,7 +45,29 @@ def can_stack(config: InternalInspectorConfig) -> bool:
     return config.head == "linear" and config.token_statistics and not config.logprob_weight
 
 
-def fit_stack(probe: Probe, held_out: HeldOut) -> Stacked | None:
+def stack(
+    model: InternalInspectorForCausalLM, held_out: HeldOut, validation: StateDataset | None
+) -> Stacked | None:
+    """The new questions of one source have its old topics, and a stack by topics forgets which are hard.
+
+    So there it must also hold on the validation rows.
+    """
+    if held_out.by_source or not validation:
+        return _fit_stack(model.probe, held_out)
+    rows = validation.where(lambda row: not row.made_up)
+
+    def auroc() -> float:
+        return _mean_auroc(model.scorer.score(rows.pooled()).logit, rows.correct, np.zeros(len(rows), int))
+
+    noise = _NOISE / np.sqrt(max(1, min(rows.correct.sum(), (~rows.correct).sum())))
+    as_trained, head = auroc(), copy.deepcopy(model.probe.head.state_dict())
+    if (stacked := _fit_stack(model.probe, held_out)) and auroc() < as_trained - noise:
+        model.probe.head.load_state_dict(head)
+        return Stacked(stacked.record | {"overruled": True}, held_out.targets, held_out.logits)
+    return stacked
+
+
+def _fit_stack(probe: Probe, held_out: HeldOut) -> Stacked | None:
     """Changes the head of `probe`. None where no source has both right and wrong answers to judge by."""
     targets = held_out.targets
     labels, made_up = np.array([t.label for t in targets]), np.array([t.row.made_up for t in targets])

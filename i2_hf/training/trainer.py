@@ -40,7 +40,7 @@ from i2_hf.training.checker import train_checker
 from i2_hf.training.held_out import Schedule, score_held_out
 from i2_hf.training.recording import record_training
 from i2_hf.training.results import cross_fitted_results, held_out_results
-from i2_hf.training.stacking import Stacked, can_stack, fit_stack
+from i2_hf.training.stacking import Stacked, can_stack, stack
 from i2_hf.training.targets import Targets, collate, predict
 
 _SET_ASIDE = 0.15
@@ -175,7 +175,7 @@ class InternalInspectorTrainer(Trainer):
         restored = state.best_global_step if self.args.load_best_model_at_end else self._keep_best.step
         schedule = Schedule(self.args, self.loss, restored or state.global_step, state.max_steps)
         held_out = score_held_out(untrained, rows, Targets(rows, model.config), schedule)
-        return held_out and fit_stack(model.probe, held_out)
+        return held_out and stack(model.eval(), held_out, self.eval_dataset)
 
     def get_train_dataloader(self) -> Any:
         targets = Targets(self.train_dataset, self._inspector.config)

@@ -58,6 +58,20 @@ def test_what_holds_on_its_own_source_alone_gets_none(jsonl, tmp_path):
     assert model(features=features).logits == model(features=other_states).logits
 
 
+def test_one_source_keeps_what_tells_its_hard_topics_from_its_easy_ones(tmp_path):
+    """Inside a topic, the labels are noise."""
+    draw, model = np.random.default_rng(0), tiny.inspector(text=True)
+
+    def rows(start):
+        chances = dict(zip("fghjkxyz", [0.9, 0.1] * 4, strict=True))
+        made = [(row, chance) for s, chance in chances.items() for row in answers(s, 60, bool, start)]
+        return [row | {"correct": bool(draw.random() < chance)} for row, chance in made]
+
+    tiny.trainer(model, collect_states(model, rows(0)), tmp_path, learning_rate=0.02, stack_folds=4).train()
+    assert model.config.training["stack"]["overruled"]
+    assert evaluate_probe(model, rows(100))["auroc"] > 0.8
+
+
 def test_answers_that_are_scored_by_their_sentences_are_calibrated_on_held_out_sources(jsonl, tmp_path):
     model = tiny.inspector(text=True, sentences=True)
     states = collect_states(model, [jsonl(paragraphs(40, 100 * n), f"{n}.jsonl") for n in range(3)])
@@ -73,7 +87,7 @@ def test_one_source_is_held_out_by_topic_and_fit_says_what_the_states_added(
     stack = InternalInspectorForCausalLM.from_pretrained(tmp_path / "p").config.training["stack"]
     assert stack["held_out"] == "topics"
     assert f"alone had an AUROC of {stack['auroc_without_states']:.3f}" in said
-    assert f"{stack['states_weight']:.0%} of the say" in (tmp_path / "p" / "README.md").read_text()
+    assert said.splitlines()[-1] in (tmp_path / "p" / "README.md").read_text()
 
 
 def test_it_can_be_left_out(states, tmp_path):
