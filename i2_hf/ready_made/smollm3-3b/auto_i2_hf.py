@@ -1,0 +1,1 @@
+from i2_hf import InternalInspectorConfig, InternalInspectorForCausalLM  # noqa: F401
