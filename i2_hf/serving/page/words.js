@@ -20,6 +20,7 @@ const WARNINGS = {
   no_evidence: "There was no passage to check this answer against. Paste one below and ask again.",
   no_template: `The question was not put in the form that the checker knows, ${MAY_BE_OFF}`,
   other_kind: NO_GUARANTEE,
+  other_adapter: "This server cannot check answers from this version of the model.",
   other_model: `The checker was made for another version of this model, ${MAY_BE_OFF}`,
   other_prompt: NO_GUARANTEE,
   other_task: `The checker was not trained on this kind of question, ${MAY_BE_OFF}`,
