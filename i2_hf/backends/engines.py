@@ -12,6 +12,7 @@ from i2_hf.backends.reader import StateReader
 from i2_hf.backends.requests import Write
 from i2_hf.claims.transcript import Stops
 from i2_hf.errors import InspectorWarning, ModelError
+from i2_hf.features.trace import state_tolerance
 
 # The fastest first. Each is made from a reader and the size of its cache, in tokens.
 ENGINES: dict[str, Callable[[StateReader, int], Engine]] = {
@@ -57,13 +58,12 @@ def _check(decoder: Decoder) -> None:
     finally:
         decoder.engine.release()
 
-    tolerance = 1e-3 if reader.model.dtype == torch.float32 else 0.15
+    tolerance = state_tolerance(reader.model.dtype)
     answers = [accumulator.completion() for accumulator in accumulators]
     replays = reader.replay(prompts, answers)
     for accumulator, answer, replayed in zip(accumulators, answers, replays, strict=True):
         live = accumulator.trace(answer)
         assert live is not None
-        states, expected = live.states.flatten(1).float(), replayed.states.flatten(1).float()
-        gaps = (states - expected).norm(dim=1) / expected.norm(dim=1)
-        if not (gaps.max() < tolerance and (live.logprobs - replayed.logprobs).abs().max() < 10 * tolerance):
+        logprob_gap = (live.logprobs - replayed.logprobs).abs().max()
+        if not (live.distance(replayed) < tolerance and logprob_gap < 10 * tolerance):
             raise ModelError("its states differ from those of a plain pass")

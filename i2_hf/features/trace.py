@@ -120,6 +120,11 @@ class Trace(NamedTuple):
         cuts = tuple(cut - start for cut in self.cuts[first : last + 1])
         return Trace(self.states[first : last + 1], entropies, logprobs, cuts, self.sums[first:last])
 
+    def distance(self, expected: "Trace") -> float:
+        """How far the states of a step lie from those that are expected at most, relative to their size."""
+        states, others = self.states.flatten(1).float(), expected.states.flatten(1).float()
+        return float(((states - others).norm(dim=1) / others.norm(dim=1)).max())
+
     def pool(self, spec: FeatureSpec, claims: Sequence[Claim]) -> Features:
         """A row of features for each of `claims`."""
         windows = [self.window(claim.start, claim.end) for claim in claims]
@@ -129,6 +134,11 @@ class Trace(NamedTuple):
             overlaps = statistics.new_tensor([claim.overlap for claim in claims])
             statistics = torch.cat([statistics, overlaps], dim=1)
         return Features(states, statistics)
+
+
+def state_tolerance(dtype: torch.dtype) -> float:
+    """The `Trace.distance` that rounding alone can put between two passes."""
+    return 1e-3 if dtype == torch.float32 else 0.15
 
 
 def _pooled_states(trace: Trace, positions: Sequence[str], prompt: Tensor) -> Tensor:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import torch
-
 from i2_hf.backends.batched import decode
 from i2_hf.backends.batching import Limits
 from i2_hf.backends.reader import StateReader
@@ -15,7 +13,7 @@ from i2_hf.backends.taps import sample_ids
 from i2_hf.claims.claim import Completion
 from i2_hf.claims.transcript import Stops
 from i2_hf.errors import ModelError, SettingError
-from i2_hf.features.trace import FeatureSpec, Trace
+from i2_hf.features.trace import FeatureSpec, Trace, state_tolerance
 from i2_hf.vllm.decoder import VllmDecoder
 from i2_hf.vllm.support import WAY_OUT
 
@@ -70,9 +68,7 @@ class VllmReader(StateReader):
         problem = next(filter(None, self.decoder.client.call("i2_hf_problem")), None)
         if not problem:
             [replayed] = self.replay([prompt], [answer])
-            states, expected = live.states.flatten(1).float(), replayed.states.flatten(1).float()
-            gap = ((states - expected).norm(dim=1) / expected.norm(dim=1)).max()
-            if not gap < (1e-3 if self.model.dtype == torch.float32 else 0.15):
+            if not live.distance(replayed) < state_tolerance(self.model.dtype):
                 problem = "those of decoding differ from those of one pass"
         if problem:
             raise ModelError(
