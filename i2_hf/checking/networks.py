@@ -86,10 +86,7 @@ class DebertaNetwork(nn.Module):
         """The new tokens' states after each block."""
         buckets = self._buckets(packed, cache.get_seq_length())
         used = slice(int(buckets.min()), int(buckets.max()) + 1)
-        buckets -= used.start
-        key_rows = torch.arange(buckets.shape[1], device=buckets.device) * (used.stop - used.start)
-        by_query = buckets.expand(self.heads, -1, -1)
-        by_key = (key_rows + buckets).flatten().expand(self.heads, -1)
+        by_query, by_key = self._places(buckets - used.start, used.stop - used.start)
         states = [self.embeddings.LayerNorm(self.embeddings.word_embeddings(packed.tokens))]
         mask = torch.where(packed.visible, 0, -torch.inf).to(states[0])
         for index, block in enumerate(self.blocks):
@@ -101,9 +98,10 @@ class DebertaNetwork(nn.Module):
             # Disentangled attention: content to content, content to distance, and distance to content.
             scale = (3 * queries.shape[-1]) ** -0.5
             scores = torch.baddbmm(mask, queries, keys.mT, alpha=scale)
-            scores += ((queries * scale) @ self.distance_keys[index, :, used].mT).gather(2, by_query)
+            distances = (queries * scale) @ self.distance_keys[index, :, used].mT
+            scores += distances.flatten().index_select(0, by_query).view_as(scores)
             distances = (keys * scale) @ self.distance_queries[index, :, used].mT
-            scores += distances.flatten(1).gather(1, by_key).view_as(scores)
+            scores += distances.flatten().index_select(0, by_key).view_as(scores)
             mixed = (scores.softmax(-1) @ values).transpose(0, 1).flatten(1)
             attended = block.attention.output(mixed, states[-1])
             states.append(block.output(block.intermediate(attended), attended))
@@ -116,6 +114,17 @@ class DebertaNetwork(nn.Module):
         distances = packed.positions[cached:, None] - packed.positions
         buckets: Tensor = make_log_bucket_position(distances, self.span, self.max_distance)
         return torch.clamp(buckets.long() + self.span, 0, 2 * self.span - 1)
+
+    def _places(self, buckets: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """Where each score stands in the flat tables (heads, queries, width) and (heads, keys, width).
+
+        `gather` would need no such index, but on a CPU it makes a float32 copy of a bfloat16 table.
+        """
+        queries, keys = buckets.shape
+        starts = width * torch.arange(self.heads * keys, dtype=torch.int32, device=buckets.device)
+        by_query = starts[: self.heads * queries].view(self.heads, queries, 1) + buckets.int()
+        by_key = starts.view(self.heads, 1, keys) + buckets.int()
+        return by_query.flatten(), by_key.flatten()
 
     def _split(self, states: Tensor) -> Tensor:
         """(tokens, hidden) to (heads, tokens, head size)."""
