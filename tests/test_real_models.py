@@ -48,9 +48,8 @@ def test_collection_and_generate_agree_with_the_bare_model():
 def test_a_ready_made_probe_is_small_and_has_a_card_but_no_tokenizer(name):
     files = list(Path(probe_path(name)).iterdir())
     assert "Licence" in (tiny.PROJECT / "model_cards" / name / "README.md").read_text()
-    assert sum(file.stat().st_size for file in files) < (
-        11e6 if name == "grounding" else 5e6
-    )  # with its adapter
+    has_adapter = name in ("grounding", "grounding-large")
+    assert sum(file.stat().st_size for file in files) < (11e6 if has_adapter else 5e6)
     assert not [file for file in files if re.search("token|vocab|template", file.name)]
 
 

@@ -14,6 +14,8 @@ from i2_hf.claims.sentences import split_sentences
 _LONGEST_PIECE = 36  # words
 _LESSER_WEIGHT = 0.3  # of a term that only the claim's context has, or that the first piece has covered
 _SECOND_SHARE = 0.2  # of the first piece's score, which a second one must pass
+# A quote is filled up to this many words, less some for each word of its claim.
+_FILLED_WORDS, _LESS_PER_WORD = 72, 5
 
 
 class Quoter:
@@ -23,31 +25,41 @@ class Quoter:
             words = evidence[start:end].split()
             size = math.ceil(len(words) / math.ceil(len(words) / _LONGEST_PIECE))
             self._pieces += [" ".join(words[at : at + size]) for at in range(0, len(words), size)]
+        self._lengths = [len(piece.split()) for piece in self._pieces]
         self._terms = [_terms(piece) for piece in self._pieces]
         self._counts = Counter(term for found in self._terms for term in found)
 
     def quote(self, query: Query) -> str:
-        """One piece or two, in their own order."""
+        """One piece or two, in their own order, and more for a short claim.
+
+        That has few words to find them by: `seconds = 390` shares none with "six and a half minutes".
+        """
         if not self._pieces:
             return ""
         weights = dict.fromkeys(_terms(f"{query.question} {query.before}"), _LESSER_WEIGHT)
         weights |= dict.fromkeys(_terms(query.claim), 1.0)
-        first, first_score = self._best(weights)
+        scores = self._scores(weights)
+        first = max(range(len(scores)), key=scores.__getitem__)
+        enough = _SECOND_SHARE * scores[first]
         for term in self._terms[first] & weights.keys():
             weights[term] *= _LESSER_WEIGHT
-        second, second_score = self._best(weights, skipped=first)
-        chosen = [first, second] if second_score > _SECOND_SHARE * first_score else [first]
+        scores = self._scores(weights)
+        chosen = [first]
+        room = _FILLED_WORDS - _LESS_PER_WORD * len(query.claim.split()) - self._lengths[first]
+        # Of two that score alike the later one goes first, since a conversation's last turns matter most.
+        for score, index in sorted(zip(scores, range(len(scores)), strict=True), reverse=True):
+            is_second = len(chosen) == 1 and score > enough
+            if index != first and (is_second or self._lengths[index] <= room):
+                chosen.append(index)
+                room -= self._lengths[index]
         return " ".join(self._pieces[index] for index in sorted(chosen))
 
-    def _best(self, weights: dict[str, float], skipped: int | None = None) -> tuple[int, float]:
+    def _scores(self, weights: dict[str, float]) -> list[float]:
         """A term counts for less the more pieces have it. The sum is exact, so no order breaks a tie."""
-        scores = [
+        return [
             math.fsum(weights[term] / math.sqrt(self._counts[term]) for term in found & weights.keys())
             for found in self._terms
         ]
-        if skipped is not None:
-            scores[skipped] = 0.0
-        return scores.index(max(scores)), max(scores)
 
 
 def _terms(text: str) -> set[str]:

@@ -37,7 +37,7 @@ def new_checker(model: Any, tokenizer: Any, given: dict[str, Any]) -> dict[str, 
             before_claim=between,
             after_claim=between,
         )
-        settings["quote_tokens"] = 80
+        settings["quote_tokens"] = 112
         settings["writer"] = WRITER
     layers = given.get("layers") or [round(share * depth) - 1 for share in _DEPTHS]
     return {"checker": settings | given["checker"], "layers": layers}
