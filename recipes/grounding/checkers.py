@@ -8,18 +8,21 @@ from i2_hf import InternalInspectorForCausalLM
 from i2_hf.features.trace import Features
 from recipes.grounding.documents import Document
 
-_ASKED_IN_A_CHAT = {
+_ASKED = {
     "before_evidence": "<|im_start|>user\nEvidence:\n",
-    "after_evidence": "\n\nIs the claim below fully supported by the evidence above? Answer Yes or No.\n\n",
+    "after_evidence": "\n\nIs the claim below true, going only by the evidence above? Answer Yes or No.\n\n",
     "before_quote": "",
     "before_claim": "Claim:",
-    "after_claim": "\nSupported?<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n",
+    "after_claim": "\nTrue:",
 }
 CHECKERS: dict[str, tuple[str, dict[str, Any]]] = {
     "grounding": ("cross-encoder/nli-deberta-v3-large", {}),
     "grounding-large": (
         "HuggingFaceTB/SmolLM3-3B",
-        {"layers": [20, 23, 26], "checker": {"rank": 0, "window_tokens": 2048, "frame": _ASKED_IN_A_CHAT}},
+        {
+            "layers": [17, 19, 21],  # The verdict is formed by then, so the 14 blocks above never run.
+            "checker": {"rank": 8, "frozen_blocks": 12, "window_tokens": 2048, "frame": _ASKED},
+        },
     ),
 }
 

@@ -19,51 +19,66 @@ TEST = (
     "fields/incidents",
 )
 VALIDATION = ("pairs/telecom", "pairs/vehicles", "pairs/education", "calls/home", "fields/listings")
-# How many documents each public set gives.
-_PUBLIC = {
-    "snli_counterfactual": 80,
-    "negation_nli": 70,
-    "vitaminc_small": 130,
-    "paws": 160,
-    "infotabs": 50,
-    "q2": 60,
-    "begin": 20,
-    "bfcl": 70,
-    "snips": 70,
-    "ragtruth_qa": 85,
+# The written fields that only the second pass has.
+_LATER = {
+    "pairs": "arts clubs gardening geography markets pensions projects safety utilities",
+    "calls": "council freight leisure mail payroll restaurants sales workshops",
+    "fields": "events filings itineraries reviews",
+    "long": "",
 }
-# The share of each written part that is used. "flipped" is the pairs with their evidence changed, which
-# swaps their labels.
-_WRITTEN = {"pairs": 1.0, "flipped": 0.6, "long": 0.55, "calls": 1.0, "fields": 1.0}
+# The share of each written part that the first and the second pass take of the other fields. "flipped" is the
+# pairs with their evidence changed, which swaps their labels.
+_WRITTEN = {
+    "pairs": (1.0, 0.15),
+    "flipped": (0.6, 0.15),
+    "long": (0.55, 0.25),
+    "calls": (1.0, 0.4),
+    "fields": (1.0, 0.2),
+}
+# Which documents of each public set they take.
+_PUBLIC = {
+    "snli_counterfactual": (slice(80), slice(80, 110)),
+    "negation_nli": (slice(70), slice(70, 90)),
+    "vitaminc_small": (slice(130), slice(130, 250)),
+    "paws": (slice(160), slice(160, 240)),
+    "infotabs": (slice(50), slice(50, 100)),
+    "q2": (slice(60), slice(60, 110)),
+    "begin": (slice(20), slice(0)),
+    "bfcl": (slice(70), slice(70, 190)),
+    "snips": (slice(70), slice(70, 160)),
+    "ragtruth_qa": (slice(85), slice(85)),
+}
+FIRST, SECOND = 0, 1
 SOURCES = ["Model-written, model-labelled pairs, calls and fields", *_PUBLIC]
+_TRAINED_QUESTIONS = 85  # of RAGTruth
 _CALIBRATING = 10  # documents of each set
 _RIGHT_VALUES = 2  # of a call or a JSON answer, beside those that have a wrong twin
 
 
-def training_names(folder: str) -> list[str]:
-    return [name for name in written.names(folder) if name not in TEST + VALIDATION]
-
-
-def training(data: Path) -> list[Document]:
-    """One pass, in which no claim comes twice with the same evidence."""
-    chance = random.Random(0)
+def training(data: Path, which: int) -> list[Document]:
+    """The FIRST or the SECOND pass. In neither does a claim come twice with the same evidence."""
+    chance = random.Random(which)
     documents = []
-    for part, share in _WRITTEN.items():
-        found = _written_training(part, chance)
-        documents += chance.sample(found, round(share * len(found)))
-    for name, count in _PUBLIC.items():
-        chosen = _public_training(data, name)[:count]
+    for part, shares in _WRITTEN.items():
+        folder = "pairs" if part == "flipped" else part
+        later = [f"{folder}/{name}" for name in _LATER[folder].split()]
+        others = [name for name in written.names(folder) if name not in (*TEST, *VALIDATION, *later)]
+        found = _written_training(part, others, chance)
+        documents += chance.sample(found, round(shares[which] * len(found)))
+        if which == SECOND:
+            documents += _written_training(part, later, chance)
+    for name, slices in _PUBLIC.items():
+        chosen = _public_training(data, name)[slices[which]]
         documents += augment.joined(chosen, chance, most=3) if name in ("paws", "vitaminc_small") else chosen
     chance.shuffle(documents)
     return documents
 
 
-def _written_training(part: str, chance: random.Random) -> list[Document]:
+def _written_training(part: str, names: list[str], chance: random.Random) -> list[Document]:
     if part in ("calls", "fields"):
-        documents = [document for name in training_names(part) for document in written.documents(name)]
+        documents = [document for name in names for document in written.documents(name)]
         return [augment.thinned(document, chance, _RIGHT_VALUES) for document in documents]
-    read = written.flipped if part == "flipped" else written.documents
-    fields = [read(name) for name in training_names("long" if part == "long" else "pairs")]
+    fields = map(written.flipped if part == "flipped" else written.documents, names)
     # Neighbours come from different fields, so that joining them changes no label.
     documents = [document for group in zip_longest(*fields) for document in group if document]
     documents = [augment.with_hearsay(document, chance) for document in documents]
@@ -85,14 +100,16 @@ def _public_training(data: Path, name: str) -> list[Document]:
 
 
 def calibration(data: Path) -> list[Document]:
-    """Written documents of fields that are set aside, and RAG answers that training did not get."""
+    """Written documents of fields that are set aside, and public ones that training did not get."""
     documents = [document for name in VALIDATION for document in written.documents(name)[:_CALIBRATING]]
-    return documents + _public_training(data, "ragtruth_qa")[_PUBLIC["ragtruth_qa"] :][:_CALIBRATING]
+    for name in ("vitaminc_small", "infotabs", "q2"):
+        documents += public.first(public.claims(data / name / "test.jsonl.gz", longest=600), 30)
+    return documents + _public_training(data, "ragtruth_qa")[_TRAINED_QUESTIONS:][:_CALIBRATING]
 
 
 def whole_answers(data: Path) -> list[Document]:
     """To calibrate an answer's confidence: the RAG answers to the sources that training did not get."""
-    trained = {document.group for document in _public_training(data, "ragtruth_qa")[: _PUBLIC["ragtruth_qa"]]}
+    trained = {document.group for document in _public_training(data, "ragtruth_qa")[:_TRAINED_QUESTIONS]}
     answers = public.ragtruth_answers(data / "ragtruth_qa/train.jsonl")
     return [answer for answer in answers if answer.group not in trained and answer.rows]
 
@@ -102,12 +119,12 @@ def test(data: Path) -> dict[str, list[Document]]:
     return {name: written.documents(name) for name in TEST} | {
         "ragtruth_qa": public.balanced(public.ragtruth(data / "ragtruth_qa/test.jsonl", 1400), 2),
         "edited_summaries": public.edited_summaries(data / "halueval_summarization/data.jsonl"),
-        "fever_symmetric": public.first(public.claims(data / "fever_symmetric/test.jsonl.gz"), 50),
+        "fever_symmetric": public.first(public.claims(data / "fever_symmetric/test.jsonl.gz"), 150),
         "fool_me_twice": public.first(
-            public.claims(data / "fool_me_twice/test.jsonl.gz", column="evidence"), 40
+            public.claims(data / "fool_me_twice/test.jsonl.gz", column="evidence"), 100
         ),
         "expertqa": public.first(public.claims(data / "expertqa/test.jsonl.gz", 700), 25),
         "wiki_bio_gpt3": public.balanced(public.biographies(data / "wiki_bio_gpt3/test.jsonl"), 2)[:14],
-        "bfcl": structured.bfcl(data / "bfcl/test.jsonl.gz")[:30],
-        "snips": structured.snips(data / "snips/test.jsonl.gz")[:30],
+        "bfcl": structured.bfcl(data / "bfcl/test.jsonl.gz")[:80],
+        "snips": structured.snips(data / "snips/test.jsonl.gz")[:80],
     }

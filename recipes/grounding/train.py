@@ -16,7 +16,7 @@ from i2_hf import InternalInspectorForCausalLM
 from i2_hf.checking.training import LabelledClaims, Schedule, fit_ridge, train
 from i2_hf.data.example import LONG_ANSWER
 from i2_hf.features.trace import Features
-from i2_hf.probe.calibration import apply_scaling, fit_scaling
+from i2_hf.probe.calibration import fit_scaling
 from i2_hf.probe.network import all_right
 from i2_hf.probe.record import Training
 from i2_hf.prompting.prompts import default_prompt
@@ -25,8 +25,7 @@ from recipes.grounding.checkers import CHECKERS, features_of, new_checker
 from recipes.grounding.documents import Document
 
 _FIRST_DOCUMENTS = 40  # which the probe is fitted on before the adapter is trained
-_FROZEN_DOCUMENTS = 160  # A ridge regression needs few, and the large reader is slow.
-_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_PASSES = {"grounding": (mix.FIRST, mix.SECOND), "grounding-large": (mix.SECOND,)}
 _INTERCEPTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 
 
@@ -41,45 +40,25 @@ def main() -> None:
     run.mkdir(parents=True, exist_ok=True)
 
     model = new_checker(arguments.name, arguments.device)
-    documents, validation = mix.training(arguments.data), mix.calibration(arguments.data)
-    if model.config.checker["rank"]:
-        train_adapter(model, documents, run)
-    else:
-        documents = documents[:_FROZEN_DOCUMENTS]
-        fit_frozen(model, documents, validation, run)
-    calibrate(model, validation, mix.whole_answers(arguments.data), run)
-    record(model, documents)
+    passes = [mix.training(arguments.data, which) for which in _PASSES[arguments.name]]
+    first = passes[0][:_FIRST_DOCUMENTS]
+    fit_ridge(model.probe, Features.concat(_features(model, first, run)), _labels(first))
+    for number, documents in enumerate(passes, 1):
+        train_adapter(model, documents, run / f"pass-{number}.safetensors")
+    calibrate(model, mix.calibration(arguments.data), mix.whole_answers(arguments.data), run / "trained")
+    record(model, [document for documents in passes for document in documents])
     model.save_pretrained(run / "probe")
 
 
-def train_adapter(model: InternalInspectorForCausalLM, documents: Sequence[Document], run: Path) -> None:
-    first = documents[:_FIRST_DOCUMENTS]
-    fit_ridge(model.probe, Features.concat(_features(model, first, run)), _labels(first))
+def train_adapter(
+    model: InternalInspectorForCausalLM, documents: Sequence[Document], checkpoint: Path
+) -> None:
     examples = [
         LabelledClaims(one.evidence, [row.query for row in one.rows], [row.supported for row in one.rows])
         for one in documents
     ]
-    for step in train(model.checker, examples, Schedule(), run / "checkpoint.safetensors"):
+    for step in train(model.checker, examples, Schedule(), checkpoint):
         print(json.dumps(step._asdict()), flush=True)
-
-
-@torch.no_grad()
-def fit_frozen(
-    model: InternalInspectorForCausalLM,
-    documents: Sequence[Document],
-    validation: Sequence[Document],
-    run: Path,
-) -> None:
-    """With the penalty that suits the `validation` documents best."""
-    features = Features.concat(_features(model, documents, run))
-    held_out, labels = _features(model, validation, run), _labels(validation).numpy()
-
-    def loss(penalty: float) -> float:
-        fit_ridge(model.probe, features, _labels(documents), penalty)
-        logits = model.probe(Features.concat(held_out)).logits.double().cpu().numpy()
-        return log_loss(labels, apply_scaling(fit_scaling(logits, labels), logits))
-
-    fit_ridge(model.probe, features, _labels(documents), min(_PENALTIES, key=loss))
 
 
 @torch.no_grad()
@@ -87,10 +66,9 @@ def calibrate(
     model: InternalInspectorForCausalLM,
     validation: Sequence[Document],
     answers: Sequence[Document],
-    run: Path,
+    folder: Path,
 ) -> None:
     """The claims' scaling goes into the weights, so that an answer's logit is made from calibrated ones."""
-    folder = run / "trained" if model.config.checker["rank"] else run
     features, labels = Features.concat(_features(model, validation, folder)), _labels(validation).numpy()
     scaling = fit_scaling(model.probe(features).logits.double().cpu().numpy(), labels)
     model.probe.head.weight *= scaling["slope"]
