@@ -14,8 +14,7 @@ from i2_hf.claims.sentences import split_sentences
 _LONGEST_PIECE = 36  # words
 _LESSER_WEIGHT = 0.3  # of a term that only the claim's context has, or that the first piece has covered
 _SECOND_SHARE = 0.2  # of the first piece's score, which a second one must pass
-# A quote is filled up to this many words, less some for each word of its claim.
-_FILLED_WORDS, _LESS_PER_WORD = 72, 5
+_LESS_PER_WORD = 5  # Each word of a claim takes this many from the length that its quote is filled to.
 
 
 class Quoter:
@@ -29,8 +28,8 @@ class Quoter:
         self._terms = [_terms(piece) for piece in self._pieces]
         self._counts = Counter(term for found in self._terms for term in found)
 
-    def quote(self, query: Query) -> str:
-        """One piece or two, in their own order, and more for a short claim.
+    def quote(self, query: Query, filled_words: int = 0) -> str:
+        """One piece or two, in their own order, and for a short claim more, up to `filled_words`.
 
         That has few words to find them by: `seconds = 390` shares none with "six and a half minutes".
         """
@@ -45,10 +44,11 @@ class Quoter:
             weights[term] *= _LESSER_WEIGHT
         scores = self._scores(weights)
         chosen = [first]
-        room = _FILLED_WORDS - _LESS_PER_WORD * len(query.claim.split()) - self._lengths[first]
-        # Of two that score alike the later one goes first, since a conversation's last turns matter most.
-        for score, index in sorted(zip(scores, range(len(scores)), strict=True), reverse=True):
-            is_second = len(chosen) == 1 and score > enough
+        room = filled_words - _LESS_PER_WORD * len(query.claim.split()) - self._lengths[first]
+        # Filling takes the later of two that score alike, since a conversation's last turns matter most.
+        order = range(len(scores))[::-1] if filled_words else range(len(scores))
+        for index in sorted(order, key=scores.__getitem__, reverse=True):
+            is_second = len(chosen) == 1 and scores[index] > enough
             if index != first and (is_second or self._lengths[index] <= room):
                 chosen.append(index)
                 room -= self._lengths[index]

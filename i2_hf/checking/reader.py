@@ -111,7 +111,8 @@ class ClaimReader:
             if text
         ]
         frame = self._frame
-        quote = self._encode(window.quoter.quote(query))[: self.settings["quote_tokens"]]
+        quoted = window.quoter.quote(query, self.settings.get("filled_words", 0))
+        quote = self._encode(quoted)[: self.settings["quote_tokens"]]
         claim = self.claim_tokens(query.claim)
         return *segments, frame["before_quote"] + quote + frame["before_claim"] + claim + frame["after_claim"]
 

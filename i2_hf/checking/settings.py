@@ -38,6 +38,7 @@ def new_checker(model: Any, tokenizer: Any, given: dict[str, Any]) -> dict[str, 
             after_claim=between,
         )
         settings["quote_tokens"] = 112
+        settings["filled_words"] = 72
         settings["writer"] = WRITER
     layers = given.get("layers") or [round(share * depth) - 1 for share in _DEPTHS]
     return {"checker": settings | given["checker"], "layers": layers}

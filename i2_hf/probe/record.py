@@ -97,6 +97,7 @@ class CheckerSettings(TypedDict):
     frozen_blocks: int  # the lowest ones, which the adapter leaves out
     window_tokens: int  # Longer evidence is read in windows.
     quote_tokens: int  # the most of the evidence that is quoted again beside a claim
+    filled_words: NotRequired[int]  # A short claim's quote is filled up to this length.
     frame: Frame
     writer: str | None  # the language model that answers questions, where the reader cannot
 

@@ -114,10 +114,12 @@ def test_a_long_claim_gets_only_the_sentences_that_it_is_about():
         "Delivery is free. Monthly plans are not refundable. Support opens at nine. Gifts cost $5."
     )
     opening = "As far as I can tell from the text that you gave me,"
-    assert quoter.quote(Query(f"{opening} plans are refundable.")) == "Monthly plans are not refundable."
-    assert quoter.quote(Query(f"{opening} yes it is.", question="Is delivery free?")) == "Delivery is free."
+    assert quoter.quote(Query(f"{opening} plans are refundable."), 72) == "Monthly plans are not refundable."
     assert (
-        quoter.quote(Query(f"{opening} gifts cost $5 and delivery is free."))
+        quoter.quote(Query(f"{opening} yes it is.", question="Is delivery free?"), 72) == "Delivery is free."
+    )
+    assert (
+        quoter.quote(Query(f"{opening} gifts cost $5 and delivery is free."), 72)
         == "Delivery is free. Gifts cost $5."
     )
 
@@ -125,7 +127,7 @@ def test_a_long_claim_gets_only_the_sentences_that_it_is_about():
 def test_a_value_gets_the_last_turn_though_it_shares_no_word_with_it():
     earlier = [f"User: Tell me more about the recipe on page {page} of that book." for page in range(30)]
     turns = ["Tool start_timer: Count down.", *earlier, "User: Six and a half minutes, please."]
-    quote = Quoter("\n".join(turns)).quote(Query("seconds = 390", question="start_timer argument?"))
+    quote = Quoter("\n".join(turns)).quote(Query("seconds = 390", question="start_timer argument?"), 72)
     assert quote.startswith(turns[0])
     assert quote.endswith(turns[-1])
     assert len(quote.split()) < 60
