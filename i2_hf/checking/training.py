@@ -18,6 +18,7 @@ from i2_hf.probe.network import Probe
 from i2_hf.runtime.files import replacing
 
 _LOGITS_PER_LABEL = 4.0  # the inverse of the sigmoid's slope at zero
+_RIDGE_PENALTY = 2.0  # for each input
 
 
 class LabelledClaims(NamedTuple):
@@ -48,14 +49,14 @@ class Step(NamedTuple):
 
 
 @torch.no_grad()
-def fit_ridge(probe: Probe, features: Features, supported: Tensor, penalty: float = 2.0) -> None:
+def fit_ridge(probe: Probe, features: Features, supported: Tensor) -> None:
     """Make the probe a ridge regression. Under a random one, training would only disturb the reader."""
     encoder, head = probe.encoder, probe.head
     assert isinstance(encoder, LinearEncoder) and isinstance(head, nn.Linear)
     probe.state_scaler.fit([features.states])
     inputs = probe.state_scaler(features.states)[:, -probe.encoded_positions :].flatten(1).cpu()
     targets = supported.float() - supported.float().mean()
-    gram = inputs @ inputs.T + penalty * inputs.shape[1] * torch.eye(len(inputs))
+    gram = inputs @ inputs.T + _RIDGE_PENALTY * inputs.shape[1] * torch.eye(len(inputs))
     weight = _LOGITS_PER_LABEL * inputs.T @ torch.linalg.solve(gram, targets)
     encoder.projection.weight.copy_(weight / encoder.scale)
     encoder.projection.bias.zero_()

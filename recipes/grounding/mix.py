@@ -35,7 +35,8 @@ _WRITTEN = {
     "calls": (1.0, 0.4),
     "fields": (1.0, 0.2),
 }
-# Which documents of each public set they take.
+_TRAINED_QUESTIONS = 85  # of RAGTruth. The others calibrate.
+# Which documents of each public set the two passes take.
 _PUBLIC = {
     "snli_counterfactual": (slice(80), slice(80, 110)),
     "negation_nli": (slice(70), slice(70, 90)),
@@ -46,11 +47,10 @@ _PUBLIC = {
     "begin": (slice(20), slice(0)),
     "bfcl": (slice(70), slice(70, 190)),
     "snips": (slice(70), slice(70, 160)),
-    "ragtruth_qa": (slice(85), slice(85)),
+    "ragtruth_qa": (slice(_TRAINED_QUESTIONS), slice(_TRAINED_QUESTIONS)),
 }
 FIRST, SECOND = 0, 1
 SOURCES = ["Model-written, model-labelled pairs, calls and fields", *_PUBLIC]
-_TRAINED_QUESTIONS = 85  # of RAGTruth
 _CALIBRATING = 10  # documents of each set
 _RIGHT_VALUES = 2  # of a call or a JSON answer, beside those that have a wrong twin
 
