@@ -1,6 +1,6 @@
 """Train a checker's adapter and its probe together, on labelled claims."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from i2_hf.features.trace import Features
 from i2_hf.probe.encoders import LinearEncoder
 from i2_hf.probe.network import Probe
 from i2_hf.runtime.files import replacing
+from i2_hf.runtime.progress import progress_bar
 
 _LOGITS_PER_LABEL = 4.0  # the inverse of the sigmoid's slope at zero
 _RIDGE_PENALTY = 2.0  # for each input
@@ -42,12 +43,6 @@ class Schedule:
         return min((step + 1) / self.warmup_steps, 1.0, (steps - step) / (steps * self.decay_share))
 
 
-class Step(NamedTuple):
-    number: int
-    steps: int
-    loss: float
-
-
 @torch.no_grad()
 def fit_ridge(probe: Probe, features: Features, supported: Tensor) -> None:
     """Make the probe a ridge regression. Under a random one, training would only disturb the reader."""
@@ -65,8 +60,8 @@ def fit_ridge(probe: Probe, features: Features, supported: Tensor) -> None:
 
 def train(
     checker: Checker, examples: Sequence[LabelledClaims], schedule: Schedule, checkpoint: Path
-) -> Iterator[Step]:
-    """Go through `examples` once, onward from `checkpoint` if it exists. Yields after each step."""
+) -> list[float]:
+    """Go through `examples` once, onward from `checkpoint` if it exists. Gives the loss of each step."""
     adapter = checker.reader.adapter_state()
     # Small steps would be lost in bfloat16, so the optimiser works on copies in float32.
     copies = {name: weight.detach().float().clone() for name, weight in adapter.items()}
@@ -75,23 +70,26 @@ def train(
     optimizer = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.98), fused=True)
     batches = _batches(examples, schedule.claims_per_step)
     start = _resume(checkpoint, weights, optimizer) if checkpoint.exists() else 0
-    for step in range(start, len(batches)):
-        checker.reader.load_adapter(copies)
-        loss = _backward(checker, batches[step])
-        for name, weight in adapter.items():
-            copies[name].grad = None if weight.grad is None else weight.grad.float()
-            weight.grad = None
-        for group, rate in zip(
-            optimizer.param_groups, (schedule.adapter_rate, schedule.probe_rate), strict=True
-        ):
-            nn.utils.clip_grad_norm_(group["params"], 1.0)
-            group["lr"] = rate * schedule.factor(step, len(batches))
-        optimizer.step()
-        optimizer.zero_grad()
-        if (step + 1) % schedule.save_steps == 0 or step + 1 == len(batches):
-            _save(checkpoint, weights, optimizer, step + 1)
-        yield Step(step + 1, len(batches), loss)
+    losses = []
+    with progress_bar("Training", len(batches), start) as progress:
+        for step in range(start, len(batches)):
+            checker.reader.load_adapter(copies)
+            losses.append(_backward(checker, batches[step]))
+            for name, weight in adapter.items():
+                copies[name].grad = None if weight.grad is None else weight.grad.float()
+                weight.grad = None
+            for group, rate in zip(
+                optimizer.param_groups, (schedule.adapter_rate, schedule.probe_rate), strict=True
+            ):
+                nn.utils.clip_grad_norm_(group["params"], 1.0)
+                group["lr"] = rate * schedule.factor(step, len(batches))
+            optimizer.step()
+            optimizer.zero_grad()
+            if (step + 1) % schedule.save_steps == 0 or step + 1 == len(batches):
+                _save(checkpoint, weights, optimizer, step + 1)
+            progress.update()
     checker.reader.load_adapter({name: copy.to(ADAPTER_DTYPE) for name, copy in copies.items()})
+    return losses
 
 
 @torch.enable_grad()

@@ -20,7 +20,6 @@ from i2_hf.errors import CalibrationWarning
 from i2_hf.features.trace import Features
 from i2_hf.metrics.bootstrap import Scores, point_figures
 from i2_hf.modeling import InternalInspectorForCausalLM
-from i2_hf.runtime.progress import progress_bar
 from i2_hf.training.arguments import InternalInspectorTrainingArguments
 from i2_hf.training.results import outcomes_of, sentence_outcomes
 from i2_hf.training.targets import Targets
@@ -53,12 +52,7 @@ def train_checker(
     examples = [one for _ in range(args.adapter_epochs) for one in order.sample(examples, len(examples))]
     schedule = Schedule(args.adapter_learning_rate or (Schedule.adapter_rate if is_new else 1e-4))
     name = hashlib.sha256(ascii((examples, schedule)).encode()).hexdigest()[:32]
-    losses = []
-    with progress_bar("Training", 0) as progress:
-        for step in train(checker, examples, schedule, cache.folder / "training" / f"{name}.safetensors"):
-            progress.total = step.steps
-            progress.update(step.number - progress.n)
-            losses.append(step.loss)
+    losses = train(checker, examples, schedule, cache.folder / "training" / f"{name}.safetensors")
 
     if (after := _auroc(model, validation)) < before:
         model.probe.load_state_dict(probe)

@@ -1,7 +1,6 @@
 """Train and calibrate a ready-made checker. A run that was killed goes on where it was."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,8 +56,7 @@ def train_adapter(
         LabelledClaims(one.evidence, [row.query for row in one.rows], [row.supported for row in one.rows])
         for one in documents
     ]
-    for step in train(model.checker, examples, Schedule(), checkpoint):
-        print(json.dumps(step._asdict()), flush=True)
+    train(model.checker, examples, Schedule(), checkpoint)
 
 
 @torch.no_grad()

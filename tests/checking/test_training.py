@@ -48,7 +48,8 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, jsonl, checker_folder, tm
     cli(*command, "--out", tmp_path / "whole", "--cache-dir", tmp_path / "first")
     everything, stop = len(trained), 2 * len(trained) - 2
     cli(*command, "--out", tmp_path / "resumed", "--cache-dir", tmp_path / "second", status=130)
-    cli(*command, "--out", tmp_path / "resumed", "--cache-dir", tmp_path / "second")
+    shown = cli(*command, "--out", tmp_path / "resumed", "--cache-dir", tmp_path / "second").err
+    assert "Training: 100%" in shown and "Training:   0%" not in shown
     assert len(trained) - stop < everything / 2
     whole, resumed = (adapter_of(load(tmp_path / name, dtype="float32")) for name in ("whole", "resumed"))
     torch.testing.assert_close(resumed, whole)
