@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--probe", default="grounding")
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16"))
-    parser.add_argument("--answers", type=int, default=6)
+    parser.add_argument("--answers", type=int, default=10)
     parser.add_argument("--long", action="store_true", help="also time evidence of several windows")
     arguments = parser.parse_args()
     dtype = getattr(torch, arguments.dtype)

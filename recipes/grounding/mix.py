@@ -117,14 +117,14 @@ def whole_answers(data: Path) -> list[Document]:
 def test(data: Path) -> dict[str, list[Document]]:
     """The public sets are sampled, among their shorter documents, so that a CPU gets through them."""
     return {name: written.documents(name) for name in TEST} | {
-        "ragtruth_qa": public.balanced(public.ragtruth(data / "ragtruth_qa/test.jsonl", 1400), 2),
+        "ragtruth_qa": public.balanced(public.ragtruth(data / "ragtruth_qa/test.jsonl", 3000), 2),
         "edited_summaries": public.edited_summaries(data / "halueval_summarization/data.jsonl"),
         "fever_symmetric": public.first(public.claims(data / "fever_symmetric/test.jsonl.gz"), 150),
         "fool_me_twice": public.first(
             public.claims(data / "fool_me_twice/test.jsonl.gz", column="evidence"), 100
         ),
-        "expertqa": public.first(public.claims(data / "expertqa/test.jsonl.gz", 700), 25),
-        "wiki_bio_gpt3": public.balanced(public.biographies(data / "wiki_bio_gpt3/test.jsonl"), 2)[:14],
+        "expertqa": public.first(public.claims(data / "expertqa/test.jsonl.gz"), 150),
+        "wiki_bio_gpt3": public.balanced(public.biographies(data / "wiki_bio_gpt3/test.jsonl"), 2),
         "bfcl": structured.bfcl(data / "bfcl/test.jsonl.gz")[:80],
         "snips": structured.snips(data / "snips/test.jsonl.gz")[:80],
     }

@@ -47,7 +47,7 @@ def _answer_rows(record: Record) -> Iterator[Row]:
         before = sentence
 
 
-def biographies(path: Path, longest: int = 1000) -> list[Document]:
+def biographies(path: Path, longest: int = 2000) -> list[Document]:
     documents = []
     for record in read_records(path):
         if len(record["wiki_bio_text"]) <= longest:

@@ -98,7 +98,7 @@ class Tables:
         return table(["What differs", "Claims", *methods], rows)
 
     def checker_values(self) -> str:
-        methods = ("grounding", RIVAL, "value-occurs")
+        methods = (*CHECKERS, RIVAL, "value-occurs")
         rows = []
         for name in VALUE_SETS:
             figures = [self._twins(name, method) for method in methods]
