@@ -61,6 +61,17 @@ def test_the_readmes_examples(capsys):
     assert [float(line.split()[0]) > 0.5 for line in lines] == [False, True, True, False, True, False]
 
 
+def test_a_passage_about_something_else_supports_nothing_however_often_it_comes():
+    checker = InternalInspectorForCausalLM.from_pretrained(probe_path("grounding"))
+    for times in (1, 2, 20):
+        asked = {
+            "question": "What does it cost?",
+            "context": "The office has a garden. Staff eat at noon. " * times,
+        }
+        [answer] = checker.inspect(asked, "Yearly plans cost 90 euros. Delivery takes three days.")
+        assert max(sentence.confidence for sentence in answer.sentences) < 0.3
+
+
 def test_the_rag_example(example):
     assert [line.split()[1] for line in example("rag.py")[:4]] == ["keep", "keep", "doubt", "keep"]
 

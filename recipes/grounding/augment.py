@@ -1,12 +1,14 @@
-"""Changes to documents that leave their labels as they are."""
+"""Changes to documents that need no new labelling."""
 
 import random
 from dataclasses import replace
 
+from i2_hf.claims.sentences import split_sentences
 from recipes.grounding.documents import Document, Row
 
 _HEARSAY_SHARE = 0.3
 _STANDS_ALONE = 5  # words
+_LONGEST_REPEATED = 1200  # characters, so that twice as many fit in a window
 
 
 def joined(documents: list[Document], chance: random.Random, most: int) -> list[Document]:
@@ -42,6 +44,28 @@ def with_hearsay(document: Document, chance: random.Random) -> Document:
         else:
             rows += pair
     return replace(document, rows=rows + document.rows[len(pairs) :])
+
+
+def strays(source: Document, chance: random.Random, count: int) -> list[Row]:
+    """Claims of `source`, for evidence about something else, which supports none of them."""
+    claims = [row for row in source.rows if row.kind != "no claim"]
+    return [Row(row.query, False, "stray") for row in chance.sample(claims, min(count, len(claims)))]
+
+
+def repeated(document: Document, chance: random.Random) -> Document:
+    """The evidence comes twice, or one of its sentences many times, as in retrieved text and logs."""
+    evidence = document.evidence
+    if len(evidence) > _LONGEST_REPEATED:
+        return document
+    start, end = chance.choice(list(split_sentences(evidence)))
+    again = " ".join([evidence[start:end]] * chance.randint(2, _LONGEST_REPEATED // (end - start) + 2))
+    return replace(document, evidence=f"{evidence}\n\n{chance.choice([evidence, again])}")
+
+
+def one_sentence(document: Document, chance: random.Random) -> Document:
+    """Its claims are dropped, since that sentence may not support them."""
+    start, end = chance.choice(list(split_sentences(document.evidence)))
+    return Document(document.group, document.evidence[start:end], [])
 
 
 def _stands_alone(row: Row) -> bool:

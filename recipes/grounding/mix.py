@@ -1,6 +1,7 @@
 """Which documents train the checker, which calibrate it, and which test it."""
 
 import random
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -49,15 +50,19 @@ _PUBLIC = {
     "snips": (slice(70), slice(70, 160)),
     "ragtruth_qa": (slice(_TRAINED_QUESTIONS), slice(_TRAINED_QUESTIONS)),
 }
-FIRST, SECOND = 0, 1
+FIRST, SECOND, THIRD = 0, 1, 2
+_THIRD_DOCUMENTS = 150
 SOURCES = ["Model-written, model-labelled pairs, calls and fields", *_PUBLIC]
+_UNRELATED = 20  # documents of each English test field
 _CALIBRATING = 10  # documents of each set
 _RIGHT_VALUES = 2  # of a call or a JSON answer, beside those that have a wrong twin
 
 
 def training(data: Path, which: int) -> list[Document]:
-    """The FIRST or the SECOND pass. In neither does a claim come twice with the same evidence."""
+    """One pass. In none does a claim come twice with the same evidence."""
     chance = random.Random(which)
+    if which == THIRD:
+        return _with_strays(training(data, FIRST) + training(data, SECOND), chance)
     documents = []
     for part, shares in _WRITTEN.items():
         folder = "pairs" if part == "flipped" else part
@@ -71,6 +76,23 @@ def training(data: Path, which: int) -> list[Document]:
         chosen = _public_training(data, name)[slices[which]]
         documents += augment.joined(chosen, chance, most=3) if name in ("paws", "vitaminc_small") else chosen
     chance.shuffle(documents)
+    return documents
+
+
+def _with_strays(earlier: list[Document], chance: random.Random) -> list[Document]:
+    """Some earlier documents again, with claims that have nothing to do with them.
+
+    Without those, only greetings and refusals stray from the evidence, and a checker passes what does.
+    """
+    fields = [name for name in written.names("pairs") if name not in (*TEST, *VALIDATION)]
+    sources = [document for name in fields for document in written.documents(name)]
+    documents = []
+    for document in chance.sample(earlier, _THIRD_DOCUMENTS):
+        cut = [augment.one_sentence(document, chance)] if chance.random() < 0.4 else []
+        for one in (document, *cut):
+            source = chance.choice([other for other in sources if other.evidence not in document.evidence])
+            one = replace(one, rows=one.rows + augment.strays(source, chance, 2))
+            documents.append(augment.repeated(one, chance) if chance.random() < 0.35 else one)
     return documents
 
 
@@ -127,4 +149,17 @@ def test(data: Path) -> dict[str, list[Document]]:
         "wiki_bio_gpt3": public.balanced(public.biographies(data / "wiki_bio_gpt3/test.jsonl"), 2),
         "bfcl": structured.bfcl(data / "bfcl/test.jsonl.gz")[:80],
         "snips": structured.snips(data / "snips/test.jsonl.gz")[:80],
+        "unrelated": _unrelated(times=1),
+        "unrelated_twice": _unrelated(times=2),
     }
+
+
+def _unrelated(times: int) -> list[Document]:
+    """Claims of one test field against a passage of another, as when retrieval has failed."""
+    fields = [written.documents(name)[:_UNRELATED] for name in TEST[:3]]
+    chance = random.Random(0)
+    return [
+        Document(other.group, "\n\n".join([other.evidence] * times), augment.strays(source, chance, 2))
+        for index, field in enumerate(fields)
+        for source, other in zip(field, fields[index - 1], strict=True)
+    ]

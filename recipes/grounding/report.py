@@ -39,6 +39,7 @@ VALUE_SETS = {
     "Fields of incident reports": ("fields/incidents",),
     "Fields (SNIPS)": ("snips",),
 }
+UNRELATED_SETS = {"An unrelated passage": ("unrelated",), "The same passage twice": ("unrelated_twice",)}
 
 Scored = tuple[Document, Row, float]
 
@@ -48,7 +49,7 @@ class Tables:
         sets = mix.test(data)
         self.documents = {
             name: [document for part in parts for document in sets[part]]
-            for name, parts in (SENTENCE_SETS | VALUE_SETS).items()
+            for name, parts in (SENTENCE_SETS | VALUE_SETS | UNRELATED_SETS).items()
         }
         self.logits = {method: read_logits(RESULTS, method) for method in METHODS}
 
@@ -96,6 +97,14 @@ class Tables:
             for kind, found in sorted(right.items())
         ]
         return table(["What differs", "Claims", *methods], rows)
+
+    def checker_unrelated(self) -> str:
+        methods = (RIVAL, *CHECKERS)
+        rows = []
+        for name in UNRELATED_SETS:
+            passed = [[logit > 0 for *_, logit in self._scored(name, method)] for method in methods]
+            rows.append([name, str(len(passed[0])), *(f"{np.mean(one):.0%}" for one in passed)])
+        return table(["Wrongly passed against", "Claims", *methods], rows)
 
     def checker_values(self) -> str:
         methods = (*CHECKERS, RIVAL, "value-occurs")

@@ -24,7 +24,8 @@ from recipes.grounding.checkers import CHECKERS, features_of, new_checker
 from recipes.grounding.documents import Document
 
 _FIRST_DOCUMENTS = 40  # which the probe is fitted on before the adapter is trained
-_PASSES = {"grounding": (mix.FIRST, mix.SECOND), "grounding-large": (mix.SECOND,)}
+_PASSES = {"grounding": (mix.FIRST, mix.SECOND, mix.THIRD), "grounding-large": (mix.SECOND,)}
+_GENTLE = Schedule(adapter_rate=1e-4, probe_rate=5e-4, warmup_steps=8)  # for the short third pass
 _INTERCEPTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 
 
@@ -42,21 +43,22 @@ def main() -> None:
     passes = [mix.training(arguments.data, which) for which in _PASSES[arguments.name]]
     first = passes[0][:_FIRST_DOCUMENTS]
     fit_ridge(model.probe, Features.concat(_features(model, first, run)), _labels(first))
-    for number, documents in enumerate(passes, 1):
-        train_adapter(model, documents, run / f"pass-{number}.safetensors")
+    for which, documents in zip(_PASSES[arguments.name], passes, strict=True):
+        schedule = _GENTLE if which == mix.THIRD else Schedule()
+        train_adapter(model, documents, schedule, run / f"pass-{which + 1}.safetensors")
     calibrate(model, mix.calibration(arguments.data), mix.whole_answers(arguments.data), run / "trained")
     record(model, [document for documents in passes for document in documents])
     model.save_pretrained(run / "probe")
 
 
 def train_adapter(
-    model: InternalInspectorForCausalLM, documents: Sequence[Document], checkpoint: Path
+    model: InternalInspectorForCausalLM, documents: Sequence[Document], schedule: Schedule, checkpoint: Path
 ) -> None:
     examples = [
         LabelledClaims(one.evidence, [row.query for row in one.rows], [row.supported for row in one.rows])
         for one in documents
     ]
-    train(model.checker, examples, Schedule(), checkpoint)
+    train(model.checker, examples, schedule, checkpoint)
 
 
 @torch.no_grad()
