@@ -28,7 +28,7 @@ class Quoter:
         self._terms = [_terms(piece) for piece in self._pieces]
         self._counts = Counter(term for found in self._terms for term in found)
 
-    def quote(self, query: Query, filled_words: int = 0) -> str:
+    def quote(self, query: Query, filled_words: int) -> str:
         """One piece or two, in their own order, and for a short claim more, up to `filled_words`.
 
         That has few words to find them by: `seconds = 390` shares none with "six and a half minutes".

@@ -5,13 +5,13 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+from i2_hf.checking.queries import passages_evidence
 from recipes.grounding import augment, public, structured, written
 from recipes.grounding.documents import Document
 
+ENGLISH_TEST_PAIRS = ("pairs/tickets", "pairs/medicine", "pairs/housing")
 TEST = (
-    "pairs/tickets",
-    "pairs/medicine",
-    "pairs/housing",
+    *ENGLISH_TEST_PAIRS,
     "pairs/german",
     "pairs/spanish",
     "pairs/french",
@@ -156,10 +156,10 @@ def test(data: Path) -> dict[str, list[Document]]:
 
 def _unrelated(times: int) -> list[Document]:
     """Claims of one test field against a passage of another, as when retrieval has failed."""
-    fields = [written.documents(name)[:_UNRELATED] for name in TEST[:3]]
+    fields = [written.documents(name)[:_UNRELATED] for name in ENGLISH_TEST_PAIRS]
     chance = random.Random(0)
     return [
-        Document(other.group, "\n\n".join([other.evidence] * times), augment.strays(source, chance, 2))
+        Document(other.group, passages_evidence([other.evidence] * times), augment.strays(source, chance, 2))
         for index, field in enumerate(fields)
         for source, other in zip(field, fields[index - 1], strict=True)
     ]

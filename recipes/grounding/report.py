@@ -24,7 +24,7 @@ RESULTS = PROJECT / "benchmarks/results/grounding"
 RIVAL = "bart-large-mnli"
 ENGLISH = "One-change pairs"
 SENTENCE_SETS = {
-    ENGLISH: ("pairs/tickets", "pairs/medicine", "pairs/housing"),
+    ENGLISH: mix.ENGLISH_TEST_PAIRS,
     "The same in German, Spanish and French": ("pairs/german", "pairs/spanish", "pairs/french"),
     "FEVER Symmetric": ("fever_symmetric",),
     "Fool Me Twice": ("fool_me_twice",),
